@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Generator, Tensor, nn
 
+from pacutils.regularizer.adjoint import AdjointProgram
 from pacutils.regularizer.calls import unwrap
 from pacutils.regularizer.coordinates import Weights, score_map
 from pacutils.regularizer.exact import exact_terms, refuse_if_large
@@ -21,7 +22,7 @@ from pacutils.regularizer.randomness import draw_seed, random_signs, seeded
 from pacutils.regularizer.reverse import reverse_terms
 from pacutils.regularizer.trace import record
 
-Estimator = Literal["auto", "jet", "reverse", "exact"]
+Estimator = Literal["auto", "jet", "adjoint", "reverse", "exact"]
 _PLANS_KEPT = 8
 
 
@@ -29,7 +30,7 @@ _PLANS_KEPT = 8
 class _Plan:
     """What the first call with a given model state found out."""
 
-    program: Program | None  # None: autograd does the work
+    program: Program | AdjointProgram | None  # None: autograd does the work
     kinks: list[str]
     folding_checked: bool = False
 
@@ -114,7 +115,7 @@ class JHRegularizer:
         self._lipschitz = _non_negative("lipschitz", lipschitz)
         self._smoothness = _non_negative("smoothness", smoothness)
         self._plans: dict[Hashable, _Plan] = {}
-        self._drawn_for: Program | None = None
+        self._drawn_for: Program | AdjointProgram | None = None
         self._said: set[str] = set()
         if estimator == "exact":
             refuse_if_large(self._model, score_count=1)
@@ -156,7 +157,7 @@ class JHRegularizer:
         if signs is None:
             return self._eager_terms(x, with_hessian)
         x, program = self._sub_batch(x), self._drawn_for
-        if program is None or not program.accepts(x, signs):
+        if program is None or not _accepts(program, x, signs):
             raise ValueError("signs must come from the last draw_probes, on inputs of this shape")
         with torch.autocast(x.device.type, enabled=False):
             return program.terms(x, signs, with_hessian)
@@ -186,7 +187,7 @@ class JHRegularizer:
             probes = self._probes or 4
             return reverse_terms(scores, probes, self._generator, with_hessian, differentiable)
 
-    def _signs(self, program: Program) -> Tensor:
+    def _signs(self, program: Program | AdjointProgram) -> Tensor:
         shape = (self._probes or 1, 2, program.signs_per_direction)
         return random_signs(shape, program.like, self._generator)
 
@@ -221,15 +222,18 @@ class JHRegularizer:
     def _inspect(self, x: Tensor) -> tuple[_Plan, bool]:
         # A fixed seed, so that the generator's stream does not depend on when this runs.
         recording = record(self._model, x, seed=0)
-        program = None
-        if self._estimator == "jet" or (self._estimator, self._weights) == ("auto", "effective"):
+        program: Program | AdjointProgram | None = None
+        insists = self._estimator in ("jet", "adjoint")
+        if insists or (self._estimator, self._weights) == ("auto", "effective"):
             try:
                 program = build_program(self._model, x, recording, self._weights, seed=0)
             except UnsupportedOperationError as error:
-                if self._estimator == "jet":
+                if insists:
                     error.add_note("Use estimator='auto' or 'reverse' for this model.")
                     raise
                 self._say_once("fallback", f"{error}, so JH uses the slower 'reverse' estimator")
+        if self._estimator == "adjoint" and isinstance(program, Program):
+            program = AdjointProgram(program, recording.scores.numel())
         # Scores that are not finite cannot be compared, so the next call looks again.
         return _Plan(program, kinks_of(recording.trace)), bool(recording.scores.isfinite().all())
 
@@ -237,6 +241,10 @@ class JHRegularizer:
         if topic not in self._said:
             self._said.add(topic)
             warnings.warn(message, JHWarning, stacklevel=2)
+
+
+def _accepts(program: Program | AdjointProgram, x: Tensor, signs: Tensor) -> bool:
+    return x.shape == program.input_shape and signs.shape[1:] == (2, program.signs_per_direction)
 
 
 @contextmanager

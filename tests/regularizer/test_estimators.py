@@ -13,6 +13,7 @@ from tests.regularizer.models import COVERED, batch_norm_network, prepared
 from tests.regularizer.oracle import dense_terms
 
 WEIGHTS = ["effective", "raw", "raw_affine", "normalized"]
+per_example = pytest.mark.parametrize("estimator", ["jet", "adjoint"])
 
 
 def network(examples=4):
@@ -32,7 +33,7 @@ def test_exact_values_and_gradients_are_the_dense_ones(weights, training):
     torch.testing.assert_close(gradient(jh(x), model), gradient(expected, model))
 
 
-@pytest.mark.parametrize("estimator", ["exact", "reverse", "jet"])
+@pytest.mark.parametrize("estimator", ["exact", "reverse", "jet", "adjoint"])
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_gradients_match_finite_differences(weights, estimator):
     assert_gradient_matches_finite_differences(*network(), weights=weights, estimator=estimator)
@@ -51,17 +52,20 @@ def draws_of(jh, x, count):
         return torch.stack([torch.stack(jh.terms(x)) for _ in range(count)])
 
 
-def test_the_jet_is_unbiased():
+@per_example
+def test_the_values_are_unbiased(estimator):
     model, x = network()
     exact = torch.stack(dense_terms(model, x, "effective"))
     # Copies of the batch leave its statistics as they are, and each copy has its own probes.
-    jh = regularizer(model, estimator="jet", sub_batch_size=None)
+    jh = regularizer(model, estimator=estimator, sub_batch_size=None)
     assert_unbiased(draws_of(jh, x.repeat(500, 1, 1, 1), 100), exact)
 
 
-def test_the_jets_gradient_is_unbiased():
+@per_example
+def test_the_gradient_is_unbiased(estimator):
     model, x = network()
-    jh, copies = regularizer(model, estimator="jet", sub_batch_size=None), x.repeat(2000, 1, 1, 1)
+    jh = regularizer(model, estimator=estimator, sub_batch_size=None)
+    copies = x.repeat(2000, 1, 1, 1)
     for index, term in enumerate(dense_terms(model, x, "effective")):
         exact = gradient(term, model, retain_graph=True)
         mean = sum(gradient(jh.terms(copies)[index], model) for _ in range(25)) / 25
@@ -108,10 +112,11 @@ def test_reverse_with_orthogonal_signs_is_exact(weights, monkeypatch):
     torch.testing.assert_close(gradient(value, model), gradient(expected, model))
 
 
+@per_example
 @pytest.mark.parametrize("weights", WEIGHTS[1:])
-def test_the_jet_with_shared_orthogonal_signs_is_exact(weights):
+def test_shared_orthogonal_signs_are_exact(weights, estimator):
     model, x = prepared(lambda: nn.Sequential(nn.Linear(1, 2), nn.BatchNorm1d(2), nn.Tanh()), (1,))
-    jh = JHRegularizer(model, weights=weights, estimator="jet")
+    jh = JHRegularizer(model, weights=weights, estimator=estimator)
     size = jh.draw_probes(x).shape[-1]
     signs = torch.stack([torch.stack(pair) for pair in orthogonal_pairs(size, size)])
     expected = JHRegularizer(model, weights=weights, estimator="exact")(x)
@@ -125,7 +130,7 @@ def test_a_shared_weight_is_unbiased():
     assert_unbiased(draws_of(jh, x.repeat(500, 1), 100), exact)
 
 
-@pytest.mark.parametrize("estimator", ["exact", "reverse", "jet"])
+@pytest.mark.parametrize("estimator", ["exact", "reverse", "jet", "adjoint"])
 def test_a_linear_model_has_no_hessian_and_a_finite_gradient(estimator):
     model, x = prepared(lambda: nn.Linear(3, 2), (3,))
     jh = regularizer(model, estimator=estimator, probes=400)
@@ -135,7 +140,7 @@ def test_a_linear_model_has_no_hessian_and_a_finite_gradient(estimator):
     assert torch.autograd.grad(jh(x), x)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("estimator", ["exact", "reverse", "jet"])
+@pytest.mark.parametrize("estimator", ["exact", "reverse", "jet", "adjoint"])
 def test_without_lipschitz_only_j_counts_and_terms_still_has_h(estimator):
     model, x = network(examples=8)
     jacobian, hessian = (term.item() for term in dense_terms(model, x, "effective"))

@@ -22,7 +22,7 @@ from tests.regularizer.models import (
     prepared,
 )
 
-ESTIMATORS = ["jet", "reverse", "exact"]
+ESTIMATORS = ["jet", "adjoint", "reverse", "exact"]
 
 
 def notices_from(jh, *batches):
@@ -39,8 +39,9 @@ def test_auto_falls_back_and_names_the_cause_once(cause):
     (notice,) = notices_from(JHRegularizer(model), x, x, x[:3])
     assert cause in notice
     assert regularizer(model)(x) == regularizer(model, estimator="reverse")(x)
-    with pytest.raises(UnsupportedOperationError, match=cause):
-        JHRegularizer(model, estimator="jet")(x)
+    for estimator in ("jet", "adjoint"):
+        with pytest.raises(UnsupportedOperationError, match=cause):
+            JHRegularizer(model, estimator=estimator)(x)
 
 
 @pytest.mark.parametrize("training", [True, False])

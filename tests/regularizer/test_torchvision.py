@@ -3,6 +3,8 @@ import torch
 from torch import nn
 
 from pacutils.regularizer import fold_batchnorm
+from pacutils.regularizer.adjoint import AdjointProgram
+from pacutils.regularizer.derivatives import sum_of_squares
 from pacutils.regularizer.jet import build_program
 from pacutils.regularizer.randomness import random_signs, seeded
 from pacutils.regularizer.trace import record
@@ -20,7 +22,7 @@ def unmodified(name, examples):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_jet_and_reverse_mode_give_the_same_products(name):
+def test_the_jet_the_adjoint_and_reverse_mode_give_the_same_products(name):
     """At the same probes, which is far sharper than comparing two noisy estimates."""
     model, x = unmodified(name, examples=4)
     model, x = model.double(), x.double()
@@ -44,7 +46,8 @@ def test_the_jet_and_reverse_mode_give_the_same_products(name):
         return sum((part * direction).sum() for part, direction in pairs)
 
     slope = along(first, signs[0])
-    mixed = along(torch.autograd.grad(slope, weights, materialize_grads=True), signs[1])
+    second = torch.autograd.grad(slope, weights, materialize_grads=True)
+    mixed = along(second, signs[1])
     assert (jet.p[0] @ on_scores).item() == pytest.approx(
         slope.item(), abs=1e-6 * jet.p[0].norm().item()
     )
@@ -52,14 +55,25 @@ def test_the_jet_and_reverse_mode_give_the_same_products(name):
         mixed.item(), abs=1e-6 * jet.r[0].norm().item()
     )
 
+    # Biases, scales and shifts are not sketched, and every layer has one.
+    on_first = torch.zeros_like(jet.p).index_copy(0, torch.tensor([0]), on_scores[None])
+    with torch.no_grad(), seeded(0, x.device):
+        _, adjoints = AdjointProgram(program, on_first.numel()).sweep(x, *signs, on_first)
+    for part, products in (("of_p", first), ("of_value", second)):
+        vectors = {k: v for k, v in zip(folded.weights, products, strict=True) if v.ndim == 1}
+        found = [sum_of_squares([getattr(adjoints[key], part)], x).item() for key in vectors]
+        norms = [vector.square().sum().item() for vector in vectors.values()]
+        assert found == pytest.approx(norms, rel=1e-6, abs=1e-12 * max(norms))
+
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small"])
-def test_the_estimates_agree_and_the_jet_trains(name):
+def test_the_estimates_agree_and_have_finite_gradients(name):
     model, x = unmodified(name, examples=8)
     with torch.no_grad():
-        jet, reverse = (
+        jet, adjoint, reverse = (
             torch.stack(regularizer(model, estimator=estimator, probes=8).terms(x))
-            for estimator in ("jet", "reverse")
+            for estimator in ("jet", "adjoint", "reverse")
         )
-    assert jet.tolist() == pytest.approx(reverse.tolist(), rel=0.5)
-    assert gradient(regularizer(model, estimator="jet")(x), model).isfinite().all()
+    for estimator, terms in (("jet", jet), ("adjoint", adjoint)):
+        assert terms.tolist() == pytest.approx(reverse.tolist(), rel=0.5)
+        assert gradient(regularizer(model, estimator=estimator)(x), model).isfinite().all()

@@ -15,7 +15,8 @@ from pacutils import JHRegularizer
 from tests.regularizer.checks import gradient, regularizer
 from tests.regularizer.models import COVERED, Wired, batch_norm_network, dense, prepared
 
-both = pytest.mark.parametrize("estimator", ["jet", "reverse"])
+RANDOM_ESTIMATORS = ["jet", "adjoint", "reverse"]
+each_estimator = pytest.mark.parametrize("estimator", RANDOM_ESTIMATORS)
 
 
 def network(dtype=torch.float64, examples=8):
@@ -23,7 +24,7 @@ def network(dtype=torch.float64, examples=8):
     return model.to(dtype), x.to(dtype)
 
 
-@pytest.mark.parametrize("estimator", ["jet", "reverse", "exact"])
+@pytest.mark.parametrize("estimator", [*RANDOM_ESTIMATORS, "exact"])
 @pytest.mark.parametrize("weights", ["effective", "normalized"])
 @pytest.mark.parametrize("name", ["batch norm, cumulative", "instance norm", "frozen stem"])
 def test_a_call_leaves_everything_untouched(name, weights, estimator):
@@ -40,7 +41,7 @@ def test_a_call_leaves_everything_untouched(name, weights, estimator):
     assert torch.equal(torch.get_rng_state(), stream)
 
 
-@both
+@each_estimator
 def test_a_generator_fixes_probes_and_dropout(estimator):
     model, x = prepared(*COVERED["dropout"])
     first, second = regularizer(model, estimator=estimator), regularizer(model, estimator=estimator)
@@ -50,7 +51,7 @@ def test_a_generator_fixes_probes_and_dropout(estimator):
     assert len(set(values)) == 3
 
 
-@both
+@each_estimator
 @pytest.mark.parametrize(
     "change",
     [
@@ -86,7 +87,7 @@ def test_a_changed_configuration_object_is_followed():
     assert jh.terms(x)[0] == 9
 
 
-@both
+@each_estimator
 def test_autocast_leaves_jh_in_float32(estimator):
     model, x = network(torch.float32)
     x = x.bfloat16()
@@ -98,7 +99,7 @@ def test_autocast_leaves_jh_in_float32(estimator):
     assert gradient(loss + value, model).isfinite().all()
 
 
-@both
+@each_estimator
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_models_sum_in_float32(dtype, estimator):
     model, x = network(dtype, examples=32)
@@ -109,7 +110,7 @@ def test_half_precision_models_sum_in_float32(dtype, estimator):
     assert value.item() == pytest.approx(expected.item(), rel=0.15)
 
 
-@both
+@each_estimator
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 def test_it_can_be_logged_without_gradients(context, estimator):
     model, x = network()
@@ -124,7 +125,7 @@ def test_it_can_be_logged_without_gradients(context, estimator):
     assert gradient(trained, model).any()
 
 
-@both
+@each_estimator
 def test_gradients_accumulate_even_as_running_statistics_move(estimator):
     model, x = network()
     reference = regularizer(model, estimator=estimator)
@@ -135,7 +136,7 @@ def test_gradients_accumulate_even_as_running_statistics_move(estimator):
     torch.testing.assert_close(torch.cat([p.grad.flatten() for p in model.parameters()]), expected)
 
 
-@both
+@each_estimator
 @pytest.mark.parametrize("where", ["wrapper", "in place", "one layer"])
 def test_a_compiled_model(where, estimator):
     model, x = network()
@@ -149,7 +150,7 @@ def test_a_compiled_model(where, estimator):
     assert regularizer(model, estimator=estimator)(x) == expected
 
 
-@both
+@each_estimator
 def test_a_compiled_step_may_call_it(estimator):
     model, x = network()
     jh = regularizer(model, estimator=estimator)
@@ -158,11 +159,12 @@ def test_a_compiled_step_may_call_it(estimator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["max pool", "layer norm", "residual"])
-def test_the_jet_compiles_as_one_graph(name):
+@pytest.mark.parametrize("estimator", ["jet", "adjoint"])
+@pytest.mark.parametrize("name", ["max pool", "layer norm", "residual", "conv2d, deep"])
+def test_drawn_probes_compile_as_one_graph(name, estimator):
     torch.compiler.reset()
     model, x = prepared(*COVERED[name])
-    jh = JHRegularizer(model)
+    jh = JHRegularizer(model, estimator=estimator)
     signs = jh.draw_probes(x)
     compiled = torch.compile(lambda x, s: jh(x, signs=s), fullgraph=True, backend="aot_eager")
     expected = gradient(jh(x, signs=signs), model)
@@ -188,7 +190,7 @@ def train_two_steps(model, loss):
 def distributed_worker(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
     dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    for estimator in ("jet", "reverse"):
+    for estimator in RANDOM_ESTIMATORS:
         model, x = network()
         model = nn.parallel.DistributedDataParallel(model)
         result = train_two_steps(model, lambda: shard_loss(model, x, rank, estimator))  # noqa: B023
@@ -199,7 +201,7 @@ def distributed_worker(rank, folder):
 @pytest.mark.slow
 def test_two_processes_train_like_one(tmp_path):
     torch.multiprocessing.spawn(distributed_worker, (tmp_path,), nprocs=2)
-    for estimator in ("jet", "reverse"):
+    for estimator in RANDOM_ESTIMATORS:
         model, x = network()
         expected = train_two_steps(
             model,
@@ -210,7 +212,7 @@ def test_two_processes_train_like_one(tmp_path):
 
 
 @pytest.mark.slow
-@both
+@each_estimator
 def test_memory_is_flat_over_a_thousand_steps(estimator):
     model, x = prepared(*dense(nn.BatchNorm1d(4), nn.Softplus()), examples=8)
     jh = JHRegularizer(model, estimator=estimator, probes=1)
@@ -232,7 +234,7 @@ def test_memory_is_flat_over_a_thousand_steps(estimator):
 
 
 @pytest.mark.cuda
-@both
+@each_estimator
 @pytest.mark.parametrize("name", ["conv2d", "conv grouped", "max pool", "layer norm", "residual"])
 def test_it_follows_the_model_to_a_gpu(name, estimator):
     model, x = prepared(*COVERED[name])

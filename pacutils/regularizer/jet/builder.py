@@ -106,7 +106,8 @@ class _Builder:
             return Step(name, layers.affine, _layer_arguments(call), {}, call.outputs)
         if function not in RULES:
             raise _unsupported(name)
-        return Step(name, partial(RULES[function], function), args, kwargs, call.outputs)
+        rule = partial(RULES[function], function)
+        return Step(name, rule, args, kwargs, call.outputs, function)
 
     def _fold_step(self, fold: Fold) -> Step:
         call, layer = fold.norm, fold.layer

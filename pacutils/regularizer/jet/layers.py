@@ -15,10 +15,10 @@ from pacutils.regularizer.normalization import BatchNorm, channel_shape, scale_a
 
 def affine(layer: Layer, input: Any, weight: Any, bias: Any) -> Jet:
     a, weight, bias = lift(input), lift(weight), lift(bias)
-    return _affine_jet(layer, a, weight, bias, layer(a.value, weight.value, bias.value))
+    return affine_jet(layer, a, weight, bias, layer(a.value, weight.value, bias.value))
 
 
-def _affine_jet(layer: Layer, a: Jet, weight: Jet, bias: Jet, value: Tensor) -> Jet:
+def affine_jet(layer: Layer, a: Jet, weight: Jet, bias: Jet, value: Tensor) -> Jet:
     """The jet of ``value`` = W a + b. With U and V the directions of W, and c and d those of b:
 
     p = W a.p + U a + c,   q = W a.q + V a + d,   r = W a.r + U a.q + V a.p.
@@ -68,29 +68,41 @@ def _output_and_scale(z: Tensor, norm: BatchNorm) -> tuple[Tensor, Tensor]:
     return scale_and_shift(z, scale, shift, channel_shape(z)), scale
 
 
-def folded_affine(
+def fold(
     layer: Layer,
     input: Any,
     weight: Any,
     bias: Any,
     norm: dict[str, Any],
     directions: tuple[Jet | None, Jet | None],
-) -> Jet:
-    """A layer and its BatchNorm, as one layer with effective weights."""
+) -> tuple[Jet, Jet, Jet, Tensor]:
+    """The input, effective weight, effective bias and output of a layer with its BatchNorm."""
     a, weight = lift(input), primal(weight)
     value, scale = _output_and_scale(layer(a.value, weight, primal(bias)), _batch_norm(norm))
     effective = _along(directions[0], scale_outputs(weight, scale, layer.transposed, layer.groups))
-    return _affine_jet(layer, a, effective, lift(directions[1]), value)
+    return a, effective, lift(directions[1]), value
 
 
-def effective_batch_norm(
+def folded_affine(layer: Layer, *operands: Any) -> Jet:
+    """A layer and its BatchNorm, as one layer with effective weights."""
+    return affine_jet(layer, *fold(layer, *operands))
+
+
+def own_scale_and_shift(
     input: Any, norm: dict[str, Any], directions: tuple[Jet | None, Jet | None]
-) -> Jet:
-    """A BatchNorm that folds into nothing, as its own scale and shift."""
+) -> list[Jet]:
+    """The input, scale and shift of a BatchNorm that folds into nothing."""
     z = lift(input)
     scale, shift = _batch_norm(norm).effective(z.value)
-    scale_jet, shift_jet = _along(directions[0], scale), _along(directions[1], shift)
-    return scale_and_shift(z, scale_jet, shift_jet, channel_shape(z))
+    return [z, _along(directions[0], scale), _along(directions[1], shift)]
+
+
+def per_channel(z: Jet, scale: Jet, shift: Jet) -> Jet:
+    return scale_and_shift(z, scale, shift, channel_shape(z))
+
+
+def effective_batch_norm(*operands: Any) -> Jet:
+    return per_channel(*own_scale_and_shift(*operands))
 
 
 def prelu(input: Any, weight: Any) -> Jet:

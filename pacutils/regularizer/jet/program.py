@@ -21,13 +21,20 @@ class Step:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     outputs: tuple[int, ...]
+    function: Function | None = None  # the torch function, where the rule is one of RULES
     last_uses: tuple[int, ...] = ()  # slots that can be freed afterwards
 
     def run(self, values: dict[int, Any]) -> None:
+        args, kwargs = self.arguments(values)
+        self.store(self.rule(*args, **kwargs), values)
+
+    def arguments(self, values: dict[int, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         def fetch(leaf: Any) -> Any:
             return values[leaf.index] if isinstance(leaf, Slot) else leaf
 
-        result = self.rule(*map_leaves(fetch, self.args), **map_leaves(fetch, self.kwargs))
+        return map_leaves(fetch, self.args), map_leaves(fetch, self.kwargs)
+
+    def store(self, result: Any, values: dict[int, Any]) -> None:
         results = result if isinstance(result, list | tuple) else [result]
         for slot, output in zip(self.outputs, results, strict=True):
             values[slot] = output
@@ -52,8 +59,14 @@ class Program:
     def signs_per_direction(self) -> int:
         return sum(coordinate.size for coordinate in self.coordinates.values())
 
-    def accepts(self, x: Tensor, signs: Tensor) -> bool:
-        return x.shape == self.input_shape and signs.shape[1:] == (2, self.signs_per_direction)
+    def directions(self, signs: Tensor) -> dict[int, Any]:
+        """A row of signs, cut into a direction for each coordinate's slot."""
+        directions, offset = {}, 0
+        for coordinate in self.coordinates.values():
+            own = signs[offset : offset + coordinate.size]
+            directions[coordinate.slot] = coordinate.direction(own)
+            offset += coordinate.size
+        return directions
 
     def start(self, x: Tensor, u: Tensor, v: Tensor | None) -> dict[int, Any]:
         """The values before the first step, with the probes ``u`` and ``v`` on the weights."""
@@ -61,13 +74,10 @@ class Program:
         values[INPUT_SLOT] = x.to(memory_format=torch.channels_last) if x.ndim == 4 else x
         for slot in self.unit_norm_slots:
             values[slot] = unit_norm(values[slot])
-        offset = 0
-        for coordinate in self.coordinates.values():
-            own = slice(offset, offset + coordinate.size)
-            offset += coordinate.size
-            along_v = None if v is None else coordinate.direction(v[own])
-            value = values.get(coordinate.slot, self.like)  # an effective weight has none yet
-            values[coordinate.slot] = Jet(value, coordinate.direction(u[own]), along_v)
+        along_v = {} if v is None else self.directions(v)
+        for slot, along_u in self.directions(u).items():
+            value = values.get(slot, self.like)  # an effective weight has none yet
+            values[slot] = Jet(value, along_u, along_v.get(slot))
         return values
 
     def scores(self, x: Tensor, u: Tensor, v: Tensor | None) -> Jet:

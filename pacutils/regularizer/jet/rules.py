@@ -115,6 +115,12 @@ ALWAYS: dict[Function, Function] = {
     **{function: partial(_ignoring_function, partial(dropout, function)) for function in DROPOUTS},
 }
 RULES = _collect_rules() | ALWAYS
+#: What gives the value, slope and curvature of each elementwise function.
+ELEMENTWISE: dict[Function, Function] = {
+    function: derivatives
+    for name, derivatives in (activations.SMOOTH | activations.KINKED).items()
+    for function in _spellings(name)
+}
 #: Functions whose result does not depend on their argument's values.
 SHAPE_ONLY = frozenset(_spellings(*_SHAPE_ONLY))
 #: The jet lays tensors out in its own way, so a view may have to copy.

@@ -38,7 +38,7 @@ def test_the_jet_holds_the_directional_derivatives(name):
         assert ours == pytest.approx(expected, rel=1e-6, abs=1e-8)
 
 
-@pytest.mark.parametrize("estimator", ["jet", "reverse"])
+@pytest.mark.parametrize("estimator", ["jet", "adjoint", "reverse"])
 @pytest.mark.parametrize("name", COVERED)
 def test_the_gradient_matches_finite_differences(name, estimator):
     model, x = prepared(*COVERED[name])
