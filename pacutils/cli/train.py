@@ -36,9 +36,10 @@ def train(
         str, Option(help="JH's coordinates: effective, raw, raw_affine or normalized.")
     ] = RunSettings.weights,
     estimator: Annotated[
-        str, Option(help="jet, reverse (the paper's), or auto: the jet for effective weights.")
+        str,
+        Option(help="jet, adjoint, reverse (the paper's), or auto: the jet for effective weights."),
     ] = RunSettings.estimator,
-    probes: Annotated[int | None, Option(help="Default: 1 for jet, 4 for reverse.")] = None,
+    probes: Annotated[int | None, Option(help="Default: 4 for reverse, otherwise 1.")] = None,
     sub_batch_size: Annotated[
         int, Option(help="Examples that JH and the norm penalty see.")
     ] = RunSettings.sub_batch_size,

@@ -13,7 +13,7 @@ CORE_SECONDS = {"smoke": 2e-4, "desk": 3.3e-4, "paper": 1.5e-2}
 #: A guess, used only until one run has finished on a GPU.
 GPU_SECONDS = {"smoke": 1e-4, "desk": 2e-5, "paper": 5e-5}
 #: What one probe of one example costs, in such passes.
-PROBE_PASSES = {"jet": 5.5, "reverse": 8.5}
+PROBE_PASSES = {"jet": 5.5, "adjoint": 7.5, "reverse": 8.5}
 
 
 def passes(settings: RunSettings) -> float:

@@ -14,10 +14,10 @@ from pacutils.experiments.scales import get_scale
 TRAINING_REVISION = 1
 
 WEIGHTS = ("effective", "raw", "raw_affine", "normalized")
-ESTIMATORS = ("auto", "jet", "reverse")
+ESTIMATORS = ("auto", "jet", "adjoint", "reverse")
 POOLINGS = ("average", "max")
 COMPILE_MODES = ("off", "inductor", "cuda-graph")
-DEFAULT_PROBES = {"jet": 1, "reverse": 4}
+DEFAULT_PROBES = {"jet": 1, "adjoint": 1, "reverse": 4}
 JH_OPTIONS = ("weights", "estimator", "probes", "lipschitz", "unlabelled")
 
 
@@ -127,10 +127,10 @@ class RunSettings:
                 f"batch_size must be at most the {scale.train_size} training examples of the "
                 f"{scale.name} scale, not {self.batch_size}."
             )
-        if self.estimator == "jet" and self.weights != "effective":
+        if self.estimator in ("jet", "adjoint") and self.weights != "effective":
             raise InputError(
-                f"The jet estimates JH for the effective weights only; use the reverse estimator "
-                f"with weights {self.weights!r}."
+                f"The {self.estimator} estimates JH for the effective weights only; use the "
+                f"reverse estimator with weights {self.weights!r}."
             )
         if self.unlabelled and self.strength > 0 and not scale.has_unlabelled:
             raise InputError(

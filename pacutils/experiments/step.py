@@ -1,31 +1,17 @@
 """One optimisation step: the objective, its gradient and Adam's update."""
 
 from collections.abc import Callable
-from types import FunctionType, MethodType
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pacutils.experiments.compiling import CompiledUpdate, compiled
 from pacutils.experiments.environment import check_compile_mode
 from pacutils.experiments.fast_cpu import fast_scores
 from pacutils.experiments.settings import Execution, RunSettings
 from pacutils.regularizer import JHRegularizer, fold_batchnorm
-
-# How each value of Execution.compile calls torch.compile.
-COMPILE_OPTIONS: dict[str, dict[str, Any]] = {
-    "inductor": {},
-    "cuda-graph": {"mode": "reduce-overhead"},
-}
-
-
-def _with_own_code(method: Any) -> MethodType:
-    """Copy a method, since torch.compile gives up after eight variants of one code object.
-
-    A process that trains many runs would get there, with two batch shapes to a run.
-    """
-    return MethodType(FunctionType(method.__code__.replace(), method.__globals__), method.__self__)
 
 
 class TrainingStep:
@@ -41,8 +27,9 @@ class TrainingStep:
     settings
         The learning rate, the penalties, weight decay and the SAM radius.
     execution
-        Precision and compilation. With the jet, loss and JH compile as one graph. The reverse
-        estimator and the norm penalty stay eager beside the compiled loss.
+        Precision and compilation. The loss, JH, their gradient and Adam's update compile as one
+        graph, which sets no ``.grad``. With the reverse estimator, the norm penalty or SAM, those
+        and Adam stay eager beside the compiled rest.
     generator
         The source of JH's probes, on the model's device.
     """
@@ -75,13 +62,12 @@ class TrainingStep:
             }
             self.jh = JHRegularizer(model, generator=generator, **options)
         self.forward: Callable[..., tuple[Tensor, Tensor, Tensor]] = self._loss_and_jet
-        if self.execution.compile != "off":
-            self.forward = torch.compile(
-                _with_own_code(self._loss_and_jet),
-                fullgraph=True,
-                dynamic=False,
-                **COMPILE_OPTIONS[self.execution.compile],
-            )
+        self.whole_step = None
+        if (mode := self.execution.compile) != "off":
+            if settings.estimator == "reverse" or settings.norm_penalty or settings.sam_radius:
+                self.forward = compiled(self._loss_and_jet, mode)
+            else:
+                self.whole_step = CompiledUpdate(self._objective, self.optimizer, mode)
 
     def set_learning_rate(self, learning_rate: float) -> None:
         """Use this rate from the next step on."""
@@ -96,8 +82,11 @@ class TrainingStep:
         """
         inputs = (images if unlabelled is None else unlabelled)[: self.settings.sub_batch_size]
         signs = None
-        if self.jh is not None and self.settings.estimator == "jet":
+        if self.jh is not None and self.settings.estimator != "reverse":
             signs = self.jh.draw_probes(inputs)
+        # The first step is eager, so that Adam sets up its own state.
+        if self.whole_step is not None and self.optimizer.state:
+            return self.whole_step(images, labels, inputs, signs)
         summary = self._differentiate(images, labels, inputs, signs)
         if self.settings.sam_radius > 0:
             self._differentiate_uphill(images, labels, inputs, signs)
@@ -115,13 +104,10 @@ class TrainingStep:
             return loss, accuracy, torch.zeros_like(accuracy)
         return loss, accuracy, self.jh(inputs, signs=signs)
 
-    def _differentiate(
+    def _objective(
         self, images: Tensor, labels: Tensor, inputs: Tensor, signs: Tensor | None
-    ) -> Tensor:
-        """Set the parameters' gradients to the objective's, and return the summary."""
-        self.optimizer.zero_grad()
-        if self.execution.compile == "cuda-graph":
-            torch.compiler.cudagraph_mark_step_begin()
+    ) -> tuple[Tensor, Tensor]:
+        """Return what is minimised, and the summary."""
         loss, accuracy, jh = self.forward(images, labels, inputs, signs)
         if self.jh is not None and signs is None:
             jh = self.jh(inputs)
@@ -130,7 +116,16 @@ class TrainingStep:
             folded = fold_batchnorm(self.model, images[: self.settings.sub_batch_size])
             squared_norm = sum(weight.square().sum() for weight in folded.weights.values())
             objective = objective + self.settings.norm_penalty * squared_norm
-        summary = torch.stack([loss.detach(), accuracy, jh.detach()])
+        return objective, torch.stack([loss.detach(), accuracy, jh.detach()])
+
+    def _differentiate(
+        self, images: Tensor, labels: Tensor, inputs: Tensor, signs: Tensor | None
+    ) -> Tensor:
+        """Set the parameters' gradients to the objective's, and return the summary."""
+        self.optimizer.zero_grad()
+        if self.execution.compile == "cuda-graph":
+            torch.compiler.cudagraph_mark_step_begin()
+        objective, summary = self._objective(images, labels, inputs, signs)
         objective.backward()
         return summary
 

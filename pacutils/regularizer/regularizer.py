@@ -60,11 +60,13 @@ class JHRegularizer:
         BatchNorm's. ``"raw_affine"``: all parameters. ``"normalized"``: as ``"raw"``, at every
         layer's weight divided by its norm. Frozen parameters are left out.
     estimator
-        ``"jet"``: one forward pass that carries derivatives. ``"reverse"``: the paper's
-        Hessian-vector products. ``"exact"``: dense derivatives, for small models. ``"auto"``:
-        the jet for the effective weights if it covers the model, and otherwise ``"reverse"``.
+        ``"jet"``: one forward pass that carries derivatives. ``"adjoint"``: one pass forwards and
+        one back, for the same models; a little slower, and quieter on plain layers.
+        ``"reverse"``: the paper's Hessian-vector products. ``"exact"``: dense derivatives, for
+        small models. ``"auto"``: the jet for the effective weights if it covers the model, and
+        otherwise ``"reverse"``.
     probes
-        How many random directions to average. ``None``: 1 for the jet and 4 for ``"reverse"``.
+        How many random directions to average. ``None``: 4 for ``"reverse"``, and otherwise 1.
     sub_batch_size
         JH uses this many first rows of its input. ``None``: all.
     lipschitz, smoothness
@@ -79,7 +81,7 @@ class JHRegularizer:
         For a bad option, an empty batch, one example under a BatchNorm in training mode, or
         scores that are not batch × classes.
     UnsupportedOperationError
-        If ``estimator="jet"`` meets an operation that it has no rule for.
+        If ``"jet"`` or ``"adjoint"`` meets an operation that it has no rule for.
 
     Examples
     --------
@@ -123,7 +125,7 @@ class JHRegularizer:
     def __call__(self, x: Tensor, *, signs: Tensor | None = None) -> Tensor:
         """JH on the first rows of ``x``, as a differentiable scalar.
 
-        ``signs`` is what ``draw_probes`` last returned. With it the jet's call is plain tensor
+        ``signs`` is what ``draw_probes`` last returned. With it the call is plain tensor
         arithmetic, which ``torch.compile`` takes as one graph.
         """
         jacobian, hessian = self._terms(x, signs, with_hessian=self._lipschitz > 0)
@@ -143,7 +145,8 @@ class JHRegularizer:
     def draw_probes(self, x: Tensor) -> Tensor | None:
         """Do the part of a call that cannot be compiled: inspect the model and draw the probes.
 
-        Pass the result on as ``jh(x, signs=result)``. It is ``None`` unless the jet is in use.
+        Pass the result on as ``jh(x, signs=result)``. It is ``None`` unless the jet or the adjoint
+        is in use.
         """
         x = self._sub_batch(x)
         self._drawn_for = self._plan(x, self._lipschitz > 0).program

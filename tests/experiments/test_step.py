@@ -7,10 +7,11 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from pacutils.errors import InputError
+from pacutils.experiments.compiling import COMPILE_OPTIONS
 from pacutils.experiments.model import CentredSoftplus, build_model
 from pacutils.experiments.scales import SCALES
 from pacutils.experiments.settings import Execution, RunSettings
-from pacutils.experiments.step import COMPILE_OPTIONS, TrainingStep
+from pacutils.experiments.step import TrainingStep
 from pacutils.regularizer import JHRegularizer
 
 IMAGES, OTHERS = torch.randn(2, 24, 1, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -43,6 +44,10 @@ def stored_gradient(model):
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
+def flat_weights(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+
+
 def gradient_of(objective, model):
     parts = torch.autograd.grad(objective, list(model.parameters()))
     return torch.cat([part.flatten() for part in parts])
@@ -54,7 +59,11 @@ def assert_near(found, expected, tolerance=1e-4):
 
 @pytest.mark.parametrize("unlabelled", [None, OTHERS], ids=["labelled", "unlabelled"])
 @pytest.mark.parametrize(
-    "options", [{}, {"lipschitz": 0}, {"probes": 2}, {"estimator": "reverse"}, {"weights": "raw"}]
+    "options",
+    [
+        *({}, {"lipschitz": 0}, {"probes": 2}, {"weights": "raw"}),
+        *({"estimator": "adjoint"}, {"estimator": "reverse"}),
+    ],
 )
 def test_the_gradient_is_that_of_the_loss_plus_jh(options, unlabelled):
     model, twin = small_network(), small_network()
@@ -119,16 +128,25 @@ def test_cuda_graphs_are_refused_on_the_cpu():
         make_step(small_network(), Execution(compile="cuda-graph"))
 
 
+def adam_state(step, name):
+    return torch.cat([step.optimizer.state[each][name].flatten() for each in step.parameters])
+
+
 def assert_matches_eager(network, execution, *, device="cpu", tolerance=1e-3, **options):
     """Compare four steps, each from the same weights, since Adam magnifies rounding."""
     torch.compiler.reset()
     eager, compiled = network().to(device), network().to(device)
     steps = [make_step(eager, **options), make_step(compiled, execution, **options)]
-    for images in (IMAGES, OTHERS, -IMAGES, -OTHERS):
+    for number, images in enumerate((IMAGES, OTHERS, -IMAGES, -OTHERS), start=1):
         compiled.load_state_dict(eager.state_dict())
+        start = flat_weights(eager)
+        for step in steps:
+            step.set_learning_rate(0.02 / number)
         expected, found = (step(images.to(device), LABELS.to(device)) for step in steps)
         torch.testing.assert_close(found[::2], expected[::2], rtol=tolerance, atol=0)
-        assert_near(stored_gradient(compiled), stored_gradient(eager), tolerance)
+        for name in ("exp_avg", "exp_avg_sq", "step"):
+            assert_near(adam_state(steps[1], name), adam_state(steps[0], name), 2 * tolerance)
+        assert_near(flat_weights(compiled) - start, flat_weights(eager) - start, 10 * tolerance)
         assert_near(compiled[1].running_var, eager[1].running_var, tolerance)
 
 
@@ -140,8 +158,11 @@ def test_the_regularized_step_compiles_once_as_one_graph(monkeypatch):
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     monkeypatch.setitem(COMPILE_OPTIONS, "inductor", {"backend": backend})
-    assert_matches_eager(small_network, Execution(compile="inductor"), strength=0.01)
+    options = {"strength": 0.01, "weight_decay": 0.5}
+    assert_matches_eager(small_network, Execution(compile="inductor"), **options)
     [graph] = graphs
+    assert "autograd.grad" in graph.code
+    assert "_foreach_" in graph.code
     assert "cross_entropy" in graph.code
     assert graph.code.count("conv2d(") > 1
 
@@ -152,18 +173,20 @@ def test_one_process_compiles_any_number_of_steps(monkeypatch):
     with torch._dynamo.config.patch(recompile_limit=1):
         for size in (4, 6):
             step = make_step(nn.Linear(8, 10), Execution(compile="inductor"))
-            assert step(IMAGES[:size, 0, 0], LABELS[:size])[0] > 0
+            first, second = (step(IMAGES[:size, 0, 0], LABELS[:size])[0] for _ in range(2))
+            assert second < first
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
+        {"strength": 0.01, "estimator": "adjoint"},
         {"strength": 0.01, "estimator": "reverse"},
         {"strength": 0.01, "norm_penalty": 0.01, "sam_radius": 0.1},
     ],
 )
-def test_other_objectives_work_beside_the_compiled_part(options, monkeypatch):
+def test_other_objectives_match_eager(options, monkeypatch):
     monkeypatch.setitem(COMPILE_OPTIONS, "inductor", {"backend": "aot_eager"})
     assert_matches_eager(small_network, Execution(compile="inductor"), **options)
 

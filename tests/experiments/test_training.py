@@ -253,8 +253,9 @@ def test_an_epoch_reads_no_value_back_from_its_tensors(digits, monkeypatch, opti
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("mode", ["off", "inductor", "cuda-graph"])
-def test_the_gpu_learns_and_never_waits_inside_an_epoch(digits, mode):
-    settings = RunSettings.at_scale("smoke", strength=1e-4, unlabelled=True, sam_radius=0.01)
+@pytest.mark.parametrize("sam_radius", [0, 0.01])
+def test_the_gpu_learns_and_never_waits_inside_an_epoch(digits, mode, sam_radius):
+    settings = RunSettings.at_scale("smoke", strength=1e-4, unlabelled=True, sam_radius=sam_radius)
     run = Run(settings, digits, Execution(bfloat16=True, compile=mode))
     for _ in range(settings.epochs):
         assert run.advance()
