@@ -38,6 +38,7 @@
 # | `exact` | nothing | building every derivative |
 # | `reverse`, the paper's | the scores, and for $H$ the weights | two nested backward passes |
 # | `jet`, ours | the weights, twice | one forward pass |
+# | `adjoint`, ours | as `reverse`, but each example apart | one pass forward and one back |
 #
 # ## Exact: the reference
 #
@@ -424,6 +425,79 @@ print(f"exact {true_J:.1f}, shared probe {together.mean():.1f}, own probes {apar
 # Folding removes this interaction, which is one more point for the effective weights. For the other
 # three choices, in training mode, the statistics are live and the probe must be shared.
 #
+# ## The adjoint: the paper's side, each example apart
+#
+# The comparison above showed two separate virtues. The paper's estimator probes the short side of the
+# Jacobian, and the jet keeps the examples apart. We can have both. Where examples do not interact,
+# square each one's products *before* adding them up:
+#
+# $$
+# g_i=\sum_k\xi_{ik}\nabla h_k(x_i),\qquad
+# \hat J=\frac1{B'}\sum_i\lVert g_i\rVert^2,\qquad
+# \hat H=\frac1{B'}\sum_i\lVert\partial_{u_i}g_i\rVert^2.
+# $$
+#
+# The lemma applies as it did to `reverse`, and the cross terms between examples are gone. Fifty
+# gradients sound costly, but backpropagation has them all in hand just before it sums them. Let $d$ be
+# the derivative of $\sum_k\xi_{ik}h_k(x_i)$ in a layer's output $z$, the *adjoint* of $z$, and put
+# $e=\partial_ud$. The layer's part of $g_i$ is $da^\top$ for $W$ and $d$ for $b$. By the product rule, its
+# part of $\partial_ug_i$ is $ea^\top+dp^\top$ and $e$.
+#
+# So we carry only $a$ and $p$ forward. Then we start from $d=\xi_i$ and $e=0$ at the scores, and carry
+# those two back. The rule for $d$ is backpropagation's, and that for $e$ is its derivative along $u$:
+#
+# $$
+# \begin{aligned}
+# \text{affine layer:}&&d&\leftarrow W^\top d,&e&\leftarrow W^\top e+U^\top d,\\
+# \text{activation:}&&d&\leftarrow\phi'(z)\,d,&e&\leftarrow\phi'(z)\,e+\phi''(z)\,z_p\,d,
+# \end{aligned}
+# $$
+#
+# with the old $d$ on every right-hand side. That makes four products with $W$, as in the jet. The natural
+# mistake is to forget that $W$ moves too, and leave out $U^\top d$.
+
+
+# %%
+def dot(left, right):
+    return (left * right).sum(-1, keepdim=True)
+
+
+def adjoint(weights, x, broken=False):
+    a, p, slope, tape = x, torch.zeros_like(x), None, []
+    for layer, (W, b) in enumerate(zip(weights[::2], weights[1::2], strict=True)):
+        if layer:
+            slope = a.sigmoid()
+            a, p = F.softplus(a), slope * p
+        t, u_b, s = (signs(len(W), len(x), size) for size in (W.shape[1], *W.shape[1:]))
+        tape.append((W, t, s, a, p, slope))
+        a, p = a @ W.mT + b, p @ W.mT + t * dot(s, a) + u_b
+
+    d, e, J, H = signs(*a.shape), torch.zeros_like(a), 0, 0
+    for W, t, s, a, p, slope in reversed(tape):
+        J = J + dot(d, d) * (dot(a, a) + 1)
+        H = H + dot(e, e) * (dot(a, a) + 1) + 2 * dot(e, d) * dot(a, p) + dot(d, d) * dot(p, p)
+        if slope is not None:
+            d, e = d @ W, e @ W + (0 if broken else s * dot(t, d))
+            d, e = slope * d, slope * e + (1 - slope) * p * d  # p is already slope times z_p
+    return torch.cat([J, H], dim=2).mean(1)
+
+
+draws["adjoint"], still_weights = sample(adjoint), sample(adjoint, broken=True)
+report("adjoint", draws["adjoint"])
+report("adjoint without Uᵀd", still_weights)
+assert agrees(draws["adjoint"], exact) and not agrees(still_weights, exact)
+
+quietest = gradient_variance(adjoint, 50)
+print(f"variance of the gradient at B' = 50: {quietest:,.0f}")
+print(f"that of the jet with rank one is {at_fifty['jet, rank one'] / quietest:.0f} times as large")
+assert 2 * quietest < at_fifty["jet, rank one"]
+
+# %% [markdown]
+# In a dense layer the norms came from dot products, and no $da^\top$ was formed. In a convolution an
+# example's gradient is a sum of such outer products over the positions, and forming it costs as much as
+# the layer. So the package first adds up the output channels of $d$ and $e$, with fresh signs, into two
+# channels. The lemma says once more that this keeps the expected squared norm.
+#
 # ## Unbiased terms, biased JH
 #
 # Training puts $\hat J$ and $\hat H$ into $\sqrt{\beta^2J^2+\ell^2H}$, and a curved function does not
@@ -464,7 +538,7 @@ assert biases[0][0] > 4 * biases[0][1] and biases[1][0] < -4 * biases[1][1]
 #
 # ## In `pacutils`
 #
-# `JHRegularizer` has all three estimators, and `terms` returns $\hat J$ and $\hat H$. They pass the
+# `JHRegularizer` has all four estimators, and `terms` returns $\hat J$ and $\hat H$. They pass the
 # same check as ours, and the jet's spread is that of our rank-one version.
 
 
@@ -477,6 +551,7 @@ def library_draws(model, count, **options):
 
 assert torch.allclose(library_draws(model, 1, estimator="exact"), exact)
 assert agrees(library_draws(model, 100, estimator="reverse"), exact)
+assert agrees(library_draws(model, 100, estimator="adjoint"), exact)
 
 by_jet = library_draws(model, 150, estimator="jet")
 assert agrees(by_jet, exact)
@@ -513,6 +588,8 @@ assert agrees(library_draws(Centred(16, 3), 100, estimator="jet")[:, 0], true_J)
 # - The jet probes the weights and needs one forward pass. Its two probes must be independent.
 # - Rank-one probes, one for each example, make the variance fall like $1/B'$. They are valid only if
 #   examples do not interact, and their gain over `reverse` depends on the network.
+# - The adjoint squares the paper's products for each example apart. It is quieter than the jet, for as
+#   many products with $W$.
 # - $\hat J$ and $\hat H$ are unbiased. The JH that is made of them is not.
 # :::
 #

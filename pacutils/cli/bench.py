@@ -59,7 +59,7 @@ def bench(
     ] = Execution.compile,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
 ) -> None:
-    """Time a plain step, the paper's estimator and the jet, with memory and variance."""
+    """Time a plain step, the paper's estimator and ours, with memory and variance."""
     for name in network or []:
         if name not in NETWORKS:
             raise InputError(f"network must be one of {', '.join(NETWORKS)}, not {name!r}.")
@@ -114,7 +114,8 @@ def _print(result: "Comparison") -> None:
     table = Table("", "ms", "plain steps", "peak MB", "variance", box=None, pad_edge=False)
     megabytes = f"{result.plain_peak_bytes / 1e6:.0f}"
     table.add_row("plain", _spread(result.plain_seconds, 1e3, 1), "1", megabytes, "")
-    for name, cost in (("reverse", result.reverse), ("jet", result.jet)):
+    ours = {"jet": result.jet, "adjoint": result.adjoint}
+    for name, cost in ({"reverse": result.reverse} | ours).items():
         table.add_row(
             name,
             _spread(cost.seconds, 1e3, 1),
@@ -127,9 +128,10 @@ def _print(result: "Comparison") -> None:
         f"after {result.training_steps} steps: medians (quartiles) of {result.rounds} rounds"
     )
     Console(width=100).print(table)
-    typer.echo(
-        f"reverse / jet: time {_spread(result.speedup, digits=1)}, "
-        f"time × variance {result.efficiency:.1f} ± {result.efficiency_error:.1f}"
-    )
+    for name, cost in ours.items():
+        typer.echo(
+            f"reverse / {name}: time {_spread(cost.speedup, digits=1)}, "
+            f"time × variance {cost.efficiency:.1f} ± {cost.efficiency_error:.1f}"
+        )
     for size, ratio in result.step_ratios.items():
         typer.echo(f"step with the jet / plain step at batch {size}: {_spread(ratio)}")

@@ -24,9 +24,10 @@ def test_json_holds_consistent_ratios(bench):
     status, output, _ = bench(*SMALL, "--json")
     (case,) = json.loads(output)["cases"]
     assert status == 0
-    assert case["speedup"]["low"] <= case["speedup"]["median"] <= case["speedup"]["high"]
-    variance_ratio = case["reverse"]["variance"] / case["jet"]["variance"]
-    assert case["efficiency"] == pytest.approx(case["speedup"]["median"] * variance_ratio)
+    for cost in (case["jet"], case["adjoint"]):
+        assert cost["speedup"]["low"] <= cost["speedup"]["median"] <= cost["speedup"]["high"]
+        variance_ratio = case["reverse"]["variance"] / cost["variance"]
+        assert cost["efficiency"] == pytest.approx(cost["speedup"]["median"] * variance_ratio)
     assert list(case["step_ratios"]) == ["16"]
 
 
@@ -44,8 +45,10 @@ def test_a_bad_option_gets_one_line(bench, option):
 
 
 @pytest.mark.slow
-def test_the_jet_is_much_faster_than_reverse_and_needs_less_memory(bench):
+def test_ours_are_much_faster_than_reverse_and_need_less_memory(bench):
     _, output, _ = bench("--network", "desk", "--rounds", "7", "--training-steps", "0", "--json")
     (case,) = json.loads(output)["cases"]
-    assert case["speedup"]["median"] > 5
-    assert case["jet"]["peak_bytes"] < case["reverse"]["peak_bytes"]
+    for name, least_speedup in (("jet", 5), ("adjoint", 4)):
+        assert case[name]["speedup"]["median"] > least_speedup
+        assert case[name]["peak_bytes"] < case["reverse"]["peak_bytes"]
+    assert case["adjoint"]["variance"] < case["jet"]["variance"]

@@ -1,4 +1,4 @@
-"""Comparing a plain step, the paper's estimator and the jet on one network."""
+"""Comparing a plain step, the paper's estimator and ours on one network."""
 
 import copy
 import math
@@ -20,8 +20,10 @@ from pacutils.experiments.scales import SCALES
 from pacutils.experiments.settings import Execution, RunSettings
 from pacutils.experiments.step import TrainingStep
 from pacutils.regularizer import JHRegularizer, JHWarning
+from pacutils.regularizer.regularizer import Estimator
 
 TRAINING_BATCH = 64
+ESTIMATORS: tuple[Estimator, ...] = ("reverse", "jet", "adjoint")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class EstimatorCost:
     peak_bytes: int
     variance: float
     variance_error: float
+    #: Time of ``reverse`` over this estimator's.
+    speedup: Spread
+    #: The same for time × variance, with the variances' standard error.
+    efficiency: float
+    efficiency_error: float
 
 
 @dataclass(frozen=True)
@@ -49,11 +56,7 @@ class Comparison:
     plain_peak_bytes: int
     reverse: EstimatorCost
     jet: EstimatorCost
-    #: Time of ``reverse`` over that of the jet.
-    speedup: Spread
-    #: The same for time × variance, with the variances' standard error.
-    efficiency: float
-    efficiency_error: float
+    adjoint: EstimatorCost
     #: A whole step with the jet over a plain one, by batch size.
     step_ratios: dict[int, Spread]
 
@@ -114,7 +117,7 @@ def compare(
             train(*batch(TRAINING_BATCH, seed=number + 1))
 
         work: dict[str, Callable[[], object]] = {}
-        for estimator in ("reverse", "jet"):
+        for estimator in ESTIMATORS:
             generator = torch.Generator(device).manual_seed(0)
             jh = JHRegularizer(model, estimator=estimator, sub_batch_size=None, generator=generator)
             work[estimator] = partial(jh_gradient, jh)
@@ -125,7 +128,7 @@ def compare(
                 work[f"{name} {size}"] = partial(step, *batch(size))
         reference = f"plain {batch_sizes[0]}"
         # The first calls inspect the model, and may compile and record a CUDA graph.
-        for _ in range(1 if execution.compile == "off" else 3):
+        for _ in range(1 if execution.compile == "off" else 4):
             for call in work.values():
                 call()
         peaks = {name: peak_bytes(work[name], device) for name in meters}
@@ -141,19 +144,22 @@ def compare(
                     meters[name].add(torch.cat([part.flatten() for part in result]))
             progress()
 
-    reverse, jet = (
-        EstimatorCost(
-            Spread.of(seconds[name]),
-            _ratios(seconds[name], seconds[reference]),
-            peaks[name],
-            meter.mean,
-            meter.error,
+    def cost(name: str) -> EstimatorCost:
+        own, papers = meters[name], meters["reverse"]
+        speedup = _ratios(seconds["reverse"], seconds[name])
+        efficiency = speedup.median * papers.mean / own.mean
+        error = 0 if own is papers else math.hypot(own.error / own.mean, papers.error / papers.mean)
+        return EstimatorCost(
+            seconds=Spread.of(seconds[name]),
+            plain_steps=_ratios(seconds[name], seconds[reference]),
+            peak_bytes=peaks[name],
+            variance=own.mean,
+            variance_error=own.error,
+            speedup=speedup,
+            efficiency=efficiency,
+            efficiency_error=efficiency * error,
         )
-        for name, meter in meters.items()
-    )
-    speedup = _ratios(seconds["reverse"], seconds["jet"])
-    efficiency = speedup.median * reverse.variance / jet.variance
-    relative_error = math.hypot(*(each.variance_error / each.variance for each in (reverse, jet)))
+
     return Comparison(
         network=network,
         sub_batch_size=sub_batch_size,
@@ -162,11 +168,9 @@ def compare(
         rounds=rounds,
         plain_seconds=Spread.of(seconds[reference]),
         plain_peak_bytes=peaks[reference],
-        reverse=reverse,
-        jet=jet,
-        speedup=speedup,
-        efficiency=efficiency,
-        efficiency_error=efficiency * relative_error,
+        reverse=cost("reverse"),
+        jet=cost("jet"),
+        adjoint=cost("adjoint"),
         step_ratios={
             size: _ratios(seconds[f"regularized {size}"], seconds[f"plain {size}"])
             for size in batch_sizes
