@@ -427,9 +427,9 @@ print(f"exact {true_J:.1f}, shared probe {together.mean():.1f}, own probes {apar
 #
 # ## The adjoint: the paper's side, each example apart
 #
-# The comparison above showed two separate virtues. The paper's estimator probes the short side of the
-# Jacobian, and the jet keeps the examples apart. We can have both. Where examples do not interact,
-# square each one's products *before* adding them up:
+# {numref}`fig-jh-variance` showed two separate virtues. The paper's estimator probes three scores in place
+# of 165 weights, and the jet keeps the examples apart. We can have both. Where examples do not interact,
+# give each its own rank-one probe $u_i$, and square its products *before* adding them up:
 #
 # $$
 # g_i=\sum_k\xi_{ik}\nabla h_k(x_i),\qquad
@@ -437,14 +437,26 @@ print(f"exact {true_J:.1f}, shared probe {together.mean():.1f}, own probes {apar
 # \hat H=\frac1{B'}\sum_i\lVert\partial_{u_i}g_i\rVert^2.
 # $$
 #
-# The lemma applies as it did to `reverse`, and the cross terms between examples are gone. Fifty
-# gradients sound costly, but backpropagation has them all in hand just before it sums them. Let $d$ be
-# the derivative of $\sum_k\xi_{ik}h_k(x_i)$ in a layer's output $z$, the *adjoint* of $z$, and put
-# $e=\partial_ud$. The layer's part of $g_i$ is $da^\top$ for $W$ and $d$ for $b$. By the product rule, its
-# part of $\partial_ug_i$ is $ea^\top+dp^\top$ and $e$.
+# Since $\partial_{u_i}g_i=\sum_k\xi_{ik}H_{i,k}u_i$, the lemma applies as it did to `reverse`, and the
+# cross terms between examples are gone.
 #
-# So we carry only $a$ and $p$ forward. Then we start from $d=\xi_i$ and $e=0$ at the scores, and carry
-# those two back. The rule for $d$ is backpropagation's, and that for $e$ is its derivative along $u$:
+# Fifty gradients sound costly, but backpropagation has the two factors of each. Take one example and drop
+# the index $i$. In this section, $d$ is the derivative of $\sum_k\xi_kh_k(x)$ in a layer's output $z$, the
+# *adjoint* of $z$, and $e=\partial_ud$. With $a$ and $p$ from the jet of the layer's input, its part of $g$
+# is $da^\top$ for $W$ and $d$ for $b$. By the product rule, its part of $\partial_ug$ is $ea^\top+dp^\top$
+# and $e$. Their squared norms need only dot products, and the layer contributes
+#
+# $$
+# \begin{aligned}
+# \text{to }\hat J:&\quad\lVert d\rVert^2(\lVert a\rVert^2+1),\\
+# \text{to }\hat H:&\quad\lVert e\rVert^2(\lVert a\rVert^2+1)
+# +2\langle e,d\rangle\langle a,p\rangle+\lVert d\rVert^2\lVert p\rVert^2,
+# \end{aligned}
+# $$
+#
+# where each $1$ is the bias's share. So we carry only $a$ and $p$ forward. Then we start from $d=\xi$ and
+# $e=0$ at the scores, and carry those two back. The rule for $d$ is backpropagation's, and that for $e$ is
+# its derivative along $u$:
 #
 # $$
 # \begin{aligned}
@@ -453,8 +465,8 @@ print(f"exact {true_J:.1f}, shared probe {together.mean():.1f}, own probes {apar
 # \end{aligned}
 # $$
 #
-# with the old $d$ on every right-hand side. That makes four products with $W$, as in the jet. The natural
-# mistake is to forget that $W$ moves too, and leave out $U^\top d$.
+# with the old $d$ on every right-hand side, and $U^\top d=s\langle t,d\rangle$. That makes four products
+# with $W$, as in the jet. The natural mistake is to forget that $W$ moves too, and leave out $U^\top d$.
 
 
 # %%
@@ -493,10 +505,12 @@ print(f"that of the jet with rank one is {at_fifty['jet, rank one'] / quietest:.
 assert 2 * quietest < at_fifty["jet, rank one"]
 
 # %% [markdown]
-# In a dense layer the norms came from dot products, and no $da^\top$ was formed. In a convolution an
-# example's gradient is a sum of such outer products over the positions, and forming it costs as much as
-# the layer. So the package first adds up the output channels of $d$ and $e$, with fresh signs, into two
-# channels. The lemma says once more that this keeps the expected squared norm.
+# In a convolution, an example's gradient is a sum of outer products over the positions, and forming it
+# costs as much as the layer. So the package first adds up the channels of $d$ and $e$, with fresh signs,
+# into two, or into sixteen in a dense layer. The lemma says once more that this keeps the expected squared
+# norm. It also takes a seventh of $\hat J$ from the $\lVert p\rVert^2$ that reaches the scores anyway. For
+# other weights, such as a grouped convolution's or a LayerNorm's, it sums $\partial_ug$ over the examples
+# as `reverse` does, and the cross terms come back.
 #
 # ## Unbiased terms, biased JH
 #
@@ -588,8 +602,8 @@ assert agrees(library_draws(Centred(16, 3), 100, estimator="jet")[:, 0], true_J)
 # - The jet probes the weights and needs one forward pass. Its two probes must be independent.
 # - Rank-one probes, one for each example, make the variance fall like $1/B'$. They are valid only if
 #   examples do not interact, and their gain over `reverse` depends on the network.
-# - The adjoint squares the paper's products for each example apart. It is quieter than the jet, for as
-#   many products with $W$.
+# - The adjoint squares the paper's products for each example apart. On plain layers it is quieter than
+#   the jet, for as many products with $W$.
 # - $\hat J$ and $\hat H$ are unbiased. The JH that is made of them is not.
 # :::
 #

@@ -91,6 +91,8 @@ class TrainingStep:
         if self.settings.sam_radius > 0:
             self._differentiate_uphill(images, labels, inputs, signs)
         self.optimizer.step()
+        if self.whole_step is not None:
+            self.optimizer.zero_grad()
         return summary
 
     def _loss_and_jet(

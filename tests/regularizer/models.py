@@ -92,6 +92,8 @@ FUNCTIONS = {
     "broadcast": lambda z: (z[:, :1] + torch.arange(4.0)) * z.mean(1, keepdim=True),
     "cat with a constant": lambda z: torch.cat([z, z.new_ones(len(z), 1), z.cos()], dim=1),
     "chunk": lambda z: torch.mul(*z.chunk(2, dim=1)),
+    "constants like z": lambda z: (z + (torch.arange(4) > 0).type_as(z).log()).softmax(1),
+    "constants shaped like z": lambda z: z * torch.arange(4).expand_as(z),
     "constant power": lambda z: z**0 * z + z**1,
     "clamp": lambda z: z.clamp(min=-0.3, max=0.6) + z.clamp_min(0.1),
     "exp and log": lambda z: torch.log(1 + z.exp()) + torch.log1p(z.square()) + z.erf(),
@@ -173,6 +175,16 @@ COVERED = {
     "gate": spatial(
         Wired(lambda m, z: z * m.g(z.mean((2, 3), keepdim=True)).sigmoid(), g=nn.Conv2d(4, 4, 1))
     ),
+    "bias from the input": dense(
+        Wired(lambda m, z: F.linear(z, m.w, z.sin()), w=nn.Parameter(torch.eye(4)))
+    ),
+    "bias that broadcasts": dense(
+        Wired(lambda m, z: F.linear(z, z.new_ones(3, 4), m.b.tanh()), b=nn.Parameter(torch.ones(1)))
+    ),
+    "vector as a weight": dense(
+        Wired(lambda m, z: z * F.linear(z, m.w)[:, None], w=nn.Parameter(torch.ones(4)))
+    ),
+    "linear, wider than a sketch": dense(nn.Tanh(), nn.Linear(4, 18)),
     "bare parameter": dense(Wired(lambda m, z: z * m.g + m.g, g=nn.Parameter(torch.ones(4)))),
     "shared layer": dense(
         Wired(lambda m, z: m.n(m.f(m.f(z).tanh())), f=nn.Linear(4, 4), n=nn.BatchNorm1d(4))

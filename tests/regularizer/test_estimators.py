@@ -2,6 +2,7 @@ import pytest
 import torch
 from scipy.linalg import hadamard
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from pacutils import JHRegularizer
 from tests.regularizer.checks import (
@@ -148,6 +149,19 @@ def test_without_lipschitz_only_j_counts_and_terms_still_has_h(estimator):
     with torch.no_grad():
         assert jh(x).item() == pytest.approx(3 * jacobian, rel=0.25)
         assert jh.terms(x)[1].item() == pytest.approx(hessian, rel=0.4)
+
+
+@per_example
+def test_without_lipschitz_the_products_for_h_are_skipped(estimator):
+    model, x = prepared(*COVERED["conv2d, deep"])
+    flops = []
+    for lipschitz in (0, 1):
+        jh = regularizer(model, estimator=estimator, lipschitz=lipschitz)
+        signs = jh.draw_probes(x)
+        with FlopCounterMode(display=False) as counter:
+            jh(x, signs=signs)
+        flops.append(counter.get_total_flops())
+    assert flops[0] < 0.8 * flops[1]
 
 
 def test_effective_terms_ignore_the_scale_of_a_normalized_layer_and_raw_ones_do_not():

@@ -128,6 +128,15 @@ def test_checkpointing_works_with_the_jet_and_is_refused_by_reverse():
         JHRegularizer(wrapped, estimator="reverse")(x)
 
 
+def test_the_adjoint_covers_a_checkpointed_model_and_refuses_to_be_checkpointed():
+    model, x = prepared(batch_norm_network, (1, 3, 3))
+    wrapped = Wired(lambda m, z: checkpoint(m.inner, z, use_reentrant=False), inner=model)
+    jh = regularizer(wrapped, estimator="adjoint")
+    assert jh(x) == regularizer(model, estimator="adjoint")(x)
+    with pytest.raises(RuntimeError, match="adjoint estimator cannot run under activation"):
+        checkpoint(jh, x, use_reentrant=False)
+
+
 def test_integer_inputs_reach_an_embedding():
     model = nn.Sequential(nn.Embedding(5, 3), nn.Flatten(), nn.Tanh(), nn.Linear(6, 2)).double()
     assert_gradient_matches_finite_differences(model, torch.randint(5, (4, 2)))

@@ -6,7 +6,8 @@ and H. Those are the paper's products, but here each example keeps its own, whic
 noise of the cross terms. The steps are the jet's, so the same models are covered.
 
 ``pullbacks`` carries the derivatives of S back through any step, and ``sketch`` through the plain
-layers that hold most of the weights, whose shapes ``geometry`` knows. ``program`` runs both passes.
+layers that hold most of the weights, whose shapes ``geometry`` knows. ``steps`` chooses between
+them, and ``program`` runs both passes.
 """
 
 from pacutils.regularizer.adjoint.program import AdjointProgram

@@ -55,33 +55,36 @@ def by_autograd(rule: Callable[..., Any], operands: Sequence[Any]) -> tuple[list
         jets = {at: _rebuilt(moving[at], *pair) for at, pair in parts.items()}
         result = rule(*(jets.get(at, operand) for at, operand in enumerate(operands)))
         results = list(result) if isinstance(result, list | tuple) else [result]
-        return (
-            [_parts(each) for each in results if isinstance(each, Jet)],
-            {at: each for at, each in enumerate(results) if not isinstance(each, Jet)},
-        )
+        moved = {at: _parts(each) for at, each in enumerate(results) if moves(each)}
+        still = {at: each for at, each in enumerate(results) if at not in moved}
+        constants = {at: each.value for at, each in still.items() if isinstance(each, Jet)}
+        indices = {at: each for at, each in still.items() if at not in constants}
+        zero = parts[min(parts)][0].new_zeros(())  # vjp needs an output, even if nothing moved
+        return (moved, zero), (constants, indices)
 
     parts = {at: _parts(jet) for at, jet in moving.items()}
     vjp: Any = torch.func.vjp(on_tensors, parts, has_aux=True)
-    pairs, transpose, indices = vjp
-    outputs: list[Any] = [Jet(*pair) for pair in pairs]
-    for at, each in indices.items():
-        outputs.insert(at, each)
+    (pairs, zero), transpose, (constants, indices) = vjp
+    outputs = {
+        **indices,
+        **{at: Jet(value) for at, value in constants.items()},
+        **{at: Jet(*pair) for at, pair in pairs.items()},
+    }
 
     def pull(*adjoints: Adjoint | None) -> list[Adjoint | None]:
-        of_jets = [adjoint for at, adjoint in enumerate(adjoints) if at not in indices]
-        (found,) = transpose([_filled(*each) for each in zip(of_jets, pairs, strict=True)])
+        (found,) = transpose(({at: _filled(adjoints[at], pairs[at]) for at in pairs}, zero))
         return [
             Adjoint(found[at][1], found[at][0]) if at in found else None
             for at in range(len(operands))
         ]
 
-    return outputs, pull
+    return [outputs[at] for at in range(len(outputs))], pull
 
 
 def _parts(jet: Jet) -> tuple[Tensor, Tensor]:
     if isinstance(jet.p, RankOne):  # the signs on the outputs then sketch the weight's gradient
         return jet.value, jet.p.inputs
-    return jet.value, torch.zeros_like(jet.value) if jet.p is None else jet.p
+    return jet.value, jet.p
 
 
 def _rebuilt(jet: Jet, value: Tensor, p: Tensor) -> Jet:
