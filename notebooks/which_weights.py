@@ -130,7 +130,8 @@ plt.show()
 #
 # The `desk` grids are ours as well, and {ref}`the manual lists them <experiments>`. Their largest
 # strength lies above the paper's range. We placed them after a few pilot runs, whose test accuracies we
-# saw. Within a grid, only the validation accuracy selects.
+# saw. The grid of the two raw arms is a step lower, since the validation accuracy of `raw` collapsed in the
+# middle of the usual one. Within a grid, only the validation accuracy selects.
 #
 # (verdict-rule)=
 # ## What three seeds can say

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pacutils.errors import InputError
-from pacutils.experiments.grids import NORMALIZED_FACTOR, grid, learning_rates
+from pacutils.experiments.grids import grid, learning_rates
 from pacutils.experiments.protocol import Cell
 from pacutils.experiments.scales import Scale, get_scale
 
@@ -43,7 +43,6 @@ def _baseline(scale: Scale, batch_size: int, noise: float, schedule: str = "fixe
 
 def _tuning(parent: Cell, arm: str, label: str, setting: str, **options: Any) -> Cell:
     """Return a cell that holds the parent's selections and tunes one more setting."""
-    factor = NORMALIZED_FACTOR if options.get("weights") == "normalized" else 1.0
     return replace(
         parent,
         arm=arm,
@@ -51,7 +50,7 @@ def _tuning(parent: Cell, arm: str, label: str, setting: str, **options: Any) ->
         options={**parent.options, **options},
         parent=parent,
         tuned=setting,
-        grid=grid(setting, parent.scale, factor=factor),
+        grid=grid(setting, parent.scale, weights=options.get("weights", "effective")),
     )
 
 

@@ -33,10 +33,17 @@ SMOKE_GRIDS = {
 }
 #: The paper's grid of strengths for the normalized weights is its usual one times this.
 NORMALIZED_FACTOR = 0.01
+#: The usual desk centre is far too strong in the raw weights, so their grid is a step lower.
+DESK_RAW_FACTOR = 0.25
 
 
-def grid(setting: str, scale: str, *, factor: float = 1.0) -> tuple[float, ...]:
+def grid(setting: str, scale: str, *, weights: str = "effective") -> tuple[float, ...]:
     """Return the values of a setting. A baseline's rates come from `learning_rates`."""
+    factor = 1.0
+    if weights == "normalized":
+        factor = NORMALIZED_FACTOR
+    elif weights in ("raw", "raw_affine") and scale == "desk":
+        factor = DESK_RAW_FACTOR
     if scale == "paper":
         values = tuple(np.geomspace(*PAPER_RANGES[setting], num=10))
     elif scale == "desk":

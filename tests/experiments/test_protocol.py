@@ -163,6 +163,13 @@ def test_experiments_share_runs(name, arms, source):
     assert remaining_runs(experiment_cells(name, "desk", arms=arms), records.get) == []
 
 
+def test_each_choice_of_weights_has_its_own_desk_grid():
+    grids = {cell.arm: cell.grid for cell in experiment_cells("weights", "desk")}
+    assert grids["effective"] == grids["jet"] == (5e-5, 2e-4, 8e-4)
+    assert grids["raw"] == grids["raw-affine"] == (1.25e-5, 5e-5, 2e-4)
+    assert grids["normalized"] == (5e-7, 2e-6, 8e-6)
+
+
 def test_the_paper_scale_is_the_papers_protocol():
     cells = experiment_cells("label-noise", "paper")
     assert {(cell.batch_size, cell.epochs) for cell in cells} == {
