@@ -103,6 +103,9 @@ if len(results.curves):
     plt.show()
 
 # %% [markdown]
+# In the book's `desk` records, the baseline fits nearly all of its training set even at the largest batch
+# size, and the long schedule wins little back. So neither sign of a lack of steps is clear there.
+#
 # ## How good must the estimate be?
 #
 # JH sees only $B'=50$ images of a batch, whatever its size. So its cost for each step is constant, and

@@ -174,8 +174,11 @@ Claim(
 
 # %% [markdown]
 # The paper conjectures that this exception is early stopping in disguise: the run ends before it can
-# memorise. {ref}`The next chapter <why-it-helps>` tries early stopping itself. The paper does not say
-# which arm its last claim is about, so we pool the two arms and ask for most cases.
+# memorise. The book's `desk` records agree, but there it is no exception. At the largest batch size the
+# long schedule fits nearly every wrong label, with JH and without, and both arms lose by it.
+# {ref}`The next chapter <why-it-helps>` tries early stopping itself.
+#
+# The paper does not say which arm its last claim is about, so we pool the two arms and ask for most cases.
 
 # %% tags=["hide-input"]
 Claim(
