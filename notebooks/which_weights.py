@@ -205,6 +205,9 @@ if len(results.tuning):
     plt.show()
 
 # %% [markdown]
+# In the book's `desk` records, the jet and the paper's estimator peak at the same strength. Beyond it the
+# jet's accuracy falls faster, at this one seed, so too large a strength may cost more with the jet.
+#
 # ## The paper's claims
 #
 # Our copy of the paper has no numbers for Figure 5, so we test what its text says: that only the

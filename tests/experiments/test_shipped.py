@@ -7,6 +7,7 @@ import pytest
 
 from pacutils.errors import InputError
 from pacutils.experiments import run_experiment, shipped, shipped_results
+from pacutils.experiments.definitions import EXPERIMENTS
 from pacutils.experiments.records import CURVES, NewerFormatError, RecordStore
 from pacutils.experiments.scales import SCALES
 from pacutils.experiments.settings import TRAINING_REVISION, RunSettings
@@ -39,6 +40,12 @@ def check_shipped(scale):
 @pytest.mark.parametrize("scale", SCALES)
 def test_the_shipped_records_are_whole_current_and_match_manifest_and_plan(scale):
     check_shipped(scale)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_the_shipped_records_cover_every_cell_as_the_manual_says(name):
+    results = shipped_results(name)
+    assert len(results.summary) == len(results.cells) > 0
 
 
 @pytest.fixture
