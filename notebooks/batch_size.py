@@ -137,6 +137,10 @@ if len(estimators.summary):
     plt.show()
 
 # %% [markdown]
+# In the book's `desk` records, a quieter estimate does not train a better network, and 16 probes do a
+# little worse than 4. Since every row holds one strength, we cannot tell whether the noise itself helps,
+# or whether a quieter estimate wants another strength.
+#
 # ## The paper's claims
 #
 # Each is judged by {ref}`the rule for three seeds <verdict-rule>`. The first four are what the paper
