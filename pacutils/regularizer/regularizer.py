@@ -44,7 +44,10 @@ class JHRegularizer:
     .. math::
 
         J = \frac{1}{B'} \sum_i \lVert J_i \rVert_F^2, \qquad
-        H = \frac{1}{B'} \sum_{i,k} \lVert H_{i,k} \rVert_F^2, \qquad
+        H = \frac{1}{B'} \sum_{i,k} \lVert H_{i,k} \rVert_F^2,
+
+    .. math::
+
         \mathrm{JH} = \sqrt{\beta^2 J^2 + \ell^2 H}.
 
     JH is a training heuristic and not a bound. It describes the function that ``model(x)``
