@@ -1,8 +1,12 @@
 """The README and the front page show the records that are shipped."""
 
+import re
+
+import pytest
 from PIL import Image
 
 from pacutils.experiments import shipped_results
+from pacutils.experiments.claims import rivals
 from tools.headlines import PAGES, PICTURE, PICTURED, TABLE, table
 
 REMEDY = "run `python -m tools.headlines`"
@@ -16,3 +20,11 @@ def test_the_table_is_current():
 def test_the_picture_is_current():
     with Image.open(PICTURE) as picture:
         assert picture.info["Records"] == shipped_results(PICTURED).digest, REMEDY
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_lead_in_the_prose_is_that_of_the_records(page):
+    lead = rivals.gain(shipped_results("comparison"), "j-every-4", "jh", noise=0.2)
+    prose = " ".join(page.read_text(encoding="utf-8").split())
+    quoted = re.findall(r"by (\S+) points \((\S+) to (\S+)\)", prose)
+    assert quoted == [tuple(f"{value:.1f}" for value in (lead.mean, *lead.interval))]
