@@ -25,6 +25,7 @@ from pacutils.experiments.tables import describe_spread, text_table
 
 CELL_COLUMNS = ["arm", "label", "batch_size", "schedule", "noise"]
 TUNED_COLUMNS = ["learning_rate", "strength", "weight_decay", "sam_radius", "norm_penalty"]
+TIME_COLUMNS = ["wall_seconds", "cpu_seconds"]
 RESULT_COLUMNS = [
     "diverged",
     "train_accuracy",
@@ -33,8 +34,7 @@ RESULT_COLUMNS = [
     "best_epoch",
     "best_validation_accuracy",
     "best_test_accuracy",
-    "wall_seconds",
-    "cpu_seconds",
+    *TIME_COLUMNS,
 ]
 RUN_COLUMNS = [
     "key",

@@ -12,7 +12,7 @@ from pacutils.experiments.claims.estimates import (
     pooled,
 )
 from pacutils.experiments.claims.verdicts import EDGE_NOTE, Claim
-from pacutils.experiments.results import TUNED_COLUMNS, ExperimentResults
+from pacutils.experiments.results import TIME_COLUMNS, TUNED_COLUMNS, ExperimentResults
 from pacutils.experiments.shipped import read_manifest
 from pacutils.experiments.tables import describe_noise, describe_spread, markdown_table
 
@@ -120,7 +120,7 @@ def _row(
     extras = (
         # Its measurements are of the last epoch, and so of another network than its accuracy.
         ""
-        if arm == "early-stopping" and not column.endswith("_seconds")
+        if arm == "early-stopping" and column not in TIME_COLUMNS
         else measured(results, arm, **where, column=column, factor=factor).as_level()
         for column, factor in columns.values()
     )
