@@ -10,7 +10,7 @@
 # The paper's protocol cannot answer them. It tunes the learning rate on the baseline alone, and every
 # other arm inherits it. Our grids for it were short, and many winners sat at an end of theirs. And the
 # seed that chose a winner was also one of those that measured it. So this chapter has a protocol of its
-# own, which was fixed before its runs began.
+# own. It was fixed before its runs began, but for two cuts that are named below.
 #
 # (comparison-protocol)=
 # ## The protocol
@@ -39,11 +39,18 @@
 # train for 120 epochs. The baseline tunes its length, from 8 epochs to 960, since the simplest cure for
 # overfitting is a shorter run.
 #
-# | arm | the forms that it may take |
-# | --- | --- |
-# | Baseline | Any length |
-# | Best rival | Weight decay, or SAM |
-# | Best JH | J every 4; JH every 4; J on every step; J every 4 with a rising or a falling strength; J every 4 with a norm penalty, or with weight decay |
+# | arm | with 20% wrong labels | on clean labels |
+# | --- | --- | --- |
+# | Baseline | Any length | Any length |
+# | Weight decay | The rival that validation ranks first without augmentation | Not run |
+# | Best JH | The best of seven forms | J every 4 |
+#
+# The seven forms are J every 4; JH every 4; J on every step; J every 4 with a rising or a falling
+# strength; and J every 4 with a norm penalty, or with weight decay.
+#
+# Two cuts kept these arms within a budget of about 14 core-hours. SAM, whose steps cost double, is not run
+# with augmentation. And on clean labels there is no rival and only one form of JH. We made both cuts when
+# the forms had been tried under noise, and before any run that they remove had finished.
 #
 # **Tuning** uses one seed, and looks at validation accuracy alone: the last epoch's, except for Early
 # stopping. Every arm follows one rule:
@@ -55,8 +62,8 @@
 # So the grid grows until the winner is inside it. A step is a factor of $\sqrt{10}$ in the learning rate,
 # of $\sqrt2$ in weight decay, whose peak is narrow, and of 2 in anything else. When the rate moves, the
 # decay moves the other way by the root of that factor. The starting points came from trial runs whose
-# test accuracies we saw. The rule is the same for all, but the budgets are not quite: Best JH has seven
-# forms to the rival's two, which favours it, while only the baseline may change its length.
+# test accuracies we saw. The rule is the same for all, but the budgets are not quite: under noise Best JH
+# has seven forms to weight decay's one, which favours it, while only the baseline may change its length.
 #
 # **Measuring** uses five fresh seeds, none of which took part in any choice. We report the test accuracy
 # at the last epoch and at the epoch with the best validation accuracy, and the CPU time of a run.
@@ -69,7 +76,7 @@
 # 3. Does it beat the better of weight decay and SAM, as validation ranks them?
 # 4. Is J on every fourth step as good as JH, to within a point?
 # 5. With augmentation, does the best form of JH beat the baseline?
-# 6. Does it beat the best rival?
+# 6. Under noise, does it beat weight decay?
 #
 # ## On CIFAR-10
 

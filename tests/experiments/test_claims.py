@@ -146,6 +146,22 @@ def test_the_rival_to_beat_is_chosen_by_the_tuning_runs_alone():
     assert list(rivals.questions(results, 0.2)[1].differences) == ["JH against SAM, 20% noise"]
 
 
+def test_runs_with_augmentation_do_not_rank_the_rivals_without_it():
+    def make(settings):
+        accuracy = 0.7 if settings.augment else 0.6 if settings.sam_radius else 0.5
+        return invent(settings, validation_accuracy=accuracy)
+
+    results = desk_results("comparison", make)
+    assert list(rivals.questions(results, 0.2)[1].differences) == ["JH against SAM, 20% noise"]
+
+
+def test_with_augmentation_weight_decay_is_a_rival_only_where_it_is_planned():
+    results = desk_results("comparison")
+    clean, noisy = (list(rivals.questions(results, n)[-1].differences) for n in (0.0, 0.2))
+    assert clean == ["Best JH against Baseline, clean labels"]
+    assert noisy == ["Best JH (J every 4) against Weight decay, 20% noise"]
+
+
 def test_a_partial_verdict_says_so_and_names_what_it_lacks():
     text = claim(UP, ABSENT, DIVERGED)._repr_markdown_()
     assert "so far, with 2 of 3 comparisons run" in text

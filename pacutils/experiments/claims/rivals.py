@@ -50,8 +50,7 @@ def questions(results: ExperimentResults, noise: float) -> list[Claim]:
     claims = [ask("Without augmentation, does JH beat the baseline?", "jh", baseline, "fixed")]
     if "placebo" in labels:
         claims.append(ask("Does it beat the placebo?", "jh", "placebo", "fixed"))
-    return [
-        *claims,
+    claims += [
         ask(
             "Does it beat the better of weight decay and SAM?",
             "jh",
@@ -71,8 +70,10 @@ def questions(results: ExperimentResults, noise: float) -> list[Claim]:
             "baseline",
             "augmented",
         ),
-        ask("Does it beat the best rival?", "best-jh", "best-rival", "augmented"),
     ]
+    if "weight-decay" in cells["arm"][cells["schedule"] == "augmented"].to_list():
+        claims.append(ask("Does it beat weight decay?", "best-jh", "weight-decay", "augmented"))
+    return claims
 
 
 def cheap_gains(results: ExperimentResults) -> dict[str, Estimate]:
@@ -111,7 +112,11 @@ def _is_plain(settings: RunSettings) -> bool:
 def _better_rival(results: ExperimentResults, noise: float) -> str:
     """Rank the two by their tuning runs. One that is not complete wins, so that verdicts wait."""
     cells, trials = (
-        table[(table["noise"] == noise) & table["arm"].isin(["weight-decay", "sam"])]
+        table[
+            (table["noise"] == noise)
+            & (table["schedule"] == "fixed")
+            & table["arm"].isin(["weight-decay", "sam"])
+        ]
         for table in (results.cells, results.trials)
     )
     if not cells["complete"].all():

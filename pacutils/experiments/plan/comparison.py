@@ -65,16 +65,18 @@ def _augmented(template: Cell) -> list[Cell]:
     template = replace(template, schedule="augmented", epochs=epochs, options={"augment": True})
     length = Axis("epochs", epochs / 2 if noisy else epochs, 2, reach=3)
     rate, strength = _rate(0.01), _strength(template, 1e-4 if noisy else 5e-5)
-    decay = _decay(0.2 if noisy else 0.1)
-    rivals = (
-        Form("Weight decay", (decay, rate)),
-        Form("SAM", (_radius(0.4 if noisy else 0.2), rate)),
-    )
+    baseline = _arm(template, "baseline", "Baseline", length, rate)
+    cheap = Form("J every 4", (strength, rate), J_EVERY_FOURTH)
+    best_jh = replace(template, arm="best-jh", label="Best JH", forms=(cheap,))
+    if not noisy:
+        # The budget buys the search among forms, and a rival, at one level of noise only.
+        return [baseline, best_jh]
+    decay = _decay(0.2)
     # Two penalties share the work, so the second starts at half of what it would alone.
     half_decay = replace(decay, start=decay.start / 2)
-    norm = Axis("norm_penalty", 2e-5 if noisy else 1e-5, 2)
+    norm = Axis("norm_penalty", 2e-5, 2)
     forms = (
-        Form("J every 4", (strength, rate), J_EVERY_FOURTH),
+        cheap,
         Form("JH every 4", (strength, rate), {"every": 4}),
         Form("J", (strength, rate), {"lipschitz": 0.0}),
         *(
@@ -87,9 +89,9 @@ def _augmented(template: Cell) -> list[Cell]:
         Form("J every 4 and weight decay", (strength, half_decay, rate), J_EVERY_FOURTH),
     )
     return [
-        _arm(template, "baseline", "Baseline", length, rate),
-        replace(template, arm="best-rival", label="Best rival", forms=rivals),
-        replace(template, arm="best-jh", label="Best JH", forms=forms),
+        baseline,
+        _arm(template, "weight-decay", "Weight decay", decay, rate),
+        replace(best_jh, forms=forms),
     ]
 
 

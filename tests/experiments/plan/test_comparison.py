@@ -53,7 +53,7 @@ def test_the_augmented_baseline_chooses_its_length():
 
 
 def test_the_best_form_is_the_one_that_is_tuned_and_repeated():
-    best = cell("best-jh", schedule="augmented")
+    best = cell("best-jh", noise=0.2, schedule="augmented")
     results = results_of([best], peaking_at(learning_rate=0.01, strength=1e-4))
     assert results.summary["form"].item() == "J every 4, rising"
     assert results.trials["form"].nunique() == len(best.forms)
