@@ -77,7 +77,8 @@ def finish(figure: Figure, results: "ExperimentResults", note: str | None = None
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
+        for label, handle in zip(labels, handles, strict=True):
+            entries.setdefault(label, handle)
     if entries:
         figure.subfigs[0].legend(entries.values(), entries, loc="outside lower center", ncols=2)
     cells, summary = results.cells, results.summary

@@ -60,6 +60,8 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
     """Draw test accuracy at the best validation epoch against a run's CPU time.
 
     Each level of noise with a complete cell has a panel. Squares are runs with augmentation.
+    Where the baseline has a twin that was tuned for its best epoch, that stands for it. The placebo
+    is a control and no method, and is left out.
 
     Parameters
     ----------
@@ -70,7 +72,7 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
     levels = sorted((summary if len(summary) else cells)["noise"].unique())
     figure, grid = panels([2.2] * len(levels), sharex=True)
     for axes, noise in zip(grid, levels, strict=True):
-        for cell in summary[summary["noise"] == noise].to_dict("records"):
+        for cell in _methods(summary[summary["noise"] == noise]):
             look: dict[str, Any] = style(cells, cell) | {"linestyle": ""}
             axes.errorbar(
                 cell["cpu_seconds"] / 60,
@@ -83,6 +85,14 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
         axes.update_datalim([(0, 0)], updatey=False)
     grid[-1].set_xlabel("Minutes of CPU for one run (squares: augmented)")
     return finish(figure, results)
+
+
+def _methods(summary: "DataFrame") -> list[dict[Any, Any]]:
+    rows = {(row["arm"], row["augment"]): row for row in summary.to_dict("records")}
+    rows.pop(("placebo", False), None)
+    if twin := rows.pop(("early-stopping", False), None):
+        rows["baseline", False] = twin | {"arm": "baseline", "label": "Baseline"}
+    return list(rows.values())
 
 
 def plot_tuning(results: "ExperimentResults") -> Figure:

@@ -128,13 +128,13 @@ def test_the_leads_of_the_cheap_form_are_those_of_the_records():
 
 def test_the_note_on_times_covers_only_plain_work_and_counts_the_processors():
     def timed(settings):
-        plain = not (settings.strength or settings.sam_radius or settings.augment)
-        seconds = (120 if settings.noise else 180) if plain else 600
+        plain = not (settings.strength or settings.sam_radius)
+        seconds = settings.epochs * ((2 if settings.noise else 3) if plain else 10)
         return invent(settings, cpu_seconds=seconds, environment={"hardware": str(settings.noise)})
 
     cells = experiment_cells("comparison", "desk")
     find = play(cells, timed).get
     results = ExperimentResults("comparison", cells, find, data="invented", fingerprint=FINGERPRINT)
     assert rivals.timing_note(results).endswith(
-        "from 2.0 to 3.0 minutes. The runs were made on 2 kinds of processor."
+        "from 2.0 to 3.0 seconds an epoch. The runs were made on 2 kinds of processor."
     )

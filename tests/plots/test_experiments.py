@@ -81,7 +81,15 @@ def test_a_level_of_noise_without_results_gets_no_panel_of_cost():
         "comparison", cells, records.get, data="invented", fingerprint=FINGERPRINT
     )
     [axes] = plots.plot_accuracy_against_cost(results).axes
-    assert len(axes.containers) == len(results.summary) > 0
+    assert axes.get_title() == "20% noise"
+
+
+def test_the_picture_of_cost_has_one_baseline_a_schedule_and_no_placebo():
+    results = desk_results("comparison")
+    plain = ["Baseline", "Weight decay", "J every 4", "JH", "SAM"]
+    clean, noisy = plots.plot_accuracy_against_cost(results).axes
+    assert [bars.get_label() for bars in clean.containers] == [*plain, "Baseline", "Best JH"]
+    assert [bars.get_label() for bars in noisy.containers][:6] == [*plain, "Baseline"]
 
 
 def test_no_two_arms_share_a_colour():

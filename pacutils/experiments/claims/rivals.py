@@ -3,7 +3,6 @@
 from pacutils.experiments.claims.estimates import EARLY_STOPPED, Estimate, measured
 from pacutils.experiments.claims.verdicts import MEANINGFUL, Claim
 from pacutils.experiments.results import ExperimentResults
-from pacutils.experiments.settings import RunSettings
 from pacutils.experiments.tables import describe_noise
 
 
@@ -90,23 +89,19 @@ def cheap_gains(results: ExperimentResults) -> dict[str, Estimate]:
 
 def timing_note(results: ExperimentResults) -> str:
     """Say how far the CPU times of equal work differ, and how many processors took them."""
-    minutes = [
-        record.cpu_seconds / 60
+    seconds = [
+        record.cpu_seconds / record.settings.epochs
         for record in results.records
-        if _is_plain(record.settings) and not record.diverged
+        if not (record.settings.strength or record.settings.sam_radius or record.diverged)
     ]
-    if not minutes:
+    if not seconds:
         return ""
     kinds = len({record.environment.get("hardware") for record in results.records})
     return (
-        f"Read the times as rough: the {len(minutes)} runs that do a plain run's work took from "
-        f"{min(minutes):.1f} to {max(minutes):.1f} minutes."
+        f"Read the times as rough: the {len(seconds)} runs whose steps do a plain step's work took "
+        f"from {min(seconds):.1f} to {max(seconds):.1f} seconds an epoch."
         + (f" The runs were made on {kinds} kinds of processor." if kinds > 1 else "")
     )
-
-
-def _is_plain(settings: RunSettings) -> bool:
-    return not (settings.strength or settings.sam_radius or settings.augment)
 
 
 def _better_rival(results: ExperimentResults, noise: float) -> str:
