@@ -194,7 +194,7 @@ print(f"false findings: {by_seed:.0%} pooled, {as_fifteen:.0%} as fifteen")
 # That is the book's one rule. We read each claim of the paper as saying that a difference lies above, or
 # below, a threshold. The threshold is 0, or one point of accuracy where the paper speaks of a *meaningful*
 # or a *clear* gain. That one point is our choice. We settled on the rule with the records of these four
-# chapters in view, and before any run of {ref}`the comparison <worth-it>`.
+# chapters in view, and before any run of {ref}`the comparison <worth-it>`, which makes one exception to it.
 #
 # | verdict | the pooled interval |
 # | --- | --- |

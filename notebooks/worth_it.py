@@ -95,7 +95,7 @@ use_style()
 
 # %%
 results = run_experiment("comparison")
-Markdown(overview(results, {"CPU minutes": ("cpu_seconds", 1 / 60)}))
+Markdown(overview(results, {"CPU minutes": ("scaled_cpu_seconds", 1 / 60)}))
 
 # %% mystnb={"figure": {"caption": "What each method buys, and what it costs. Higher and further left is better. Every run is taken at its best validation epoch, and its time is that of the whole run.", "name": "fig-worth-it"}, "image": {"alt": "Test accuracy with error bars against minutes of CPU, on clean and on noisy labels. The table above has the numbers."}} tags=["hide-input"]
 if len(results.summary):

@@ -22,6 +22,7 @@ from pacutils.experiments.plan.protocol import (
 from pacutils.experiments.records import CURVES, RunRecord
 from pacutils.experiments.settings import RunSettings
 from pacutils.experiments.tables import describe_spread, text_table
+from pacutils.experiments.timing import scaled_seconds
 
 CELL_COLUMNS = ["arm", "label", "batch_size", "schedule", "noise"]
 TUNED_COLUMNS = ["learning_rate", "strength", "weight_decay", "sam_radius", "norm_penalty"]
@@ -129,10 +130,15 @@ class ExperimentResults:
         """One row for each seed of each complete cell, with its settings and measurements.
 
         The accuracies of the early-stopping arm are those of its best validation epoch, while its
-        measurements are those of its last.
+        measurements are those of its last. ``scaled_cpu_seconds`` is ``cpu_seconds``, unless
+        several kinds of processor made the runs: then each is scaled by its time for a plain epoch.
         """
-        rows = [_cell_row(cell, record) for cell, record in self._repeats()]
-        return _frame(rows, [*CELL_COLUMNS, *RUN_COLUMNS])
+        scaled = scaled_seconds(self.records)
+        rows = [
+            _cell_row(cell, record) | {"scaled_cpu_seconds": scaled[record.key]}
+            for cell, record in self._repeats()
+        ]
+        return _frame(rows, [*CELL_COLUMNS, *RUN_COLUMNS, "scaled_cpu_seconds"])
 
     @property
     def curves(self) -> pd.DataFrame:

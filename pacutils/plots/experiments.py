@@ -1,5 +1,6 @@
 """Figures of an experiment's results. Each names its scale, its data and what it lacks."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
 
     Each level of noise with a complete cell has a panel. Squares are runs with augmentation.
     Where the baseline has a twin that was tuned for its best epoch, that stands for it. The placebo
-    is a control and no method, and is left out.
+    is a control and no method, and is left out. The times are ``results.runs``' scaled ones.
 
     Parameters
     ----------
@@ -70,12 +71,14 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
     """
     cells, summary = results.cells, results.summary
     levels = sorted((summary if len(summary) else cells)["noise"].unique())
+    seconds = results.runs.groupby(CELL)["scaled_cpu_seconds"].mean()
+    summary["minutes"] = [seconds.get(tuple(cell), math.nan) / 60 for cell in summary[CELL].values]
     figure, grid = panels([2.2] * len(levels), sharex=True)
     for axes, noise in zip(grid, levels, strict=True):
         for cell in _methods(summary[summary["noise"] == noise]):
             look: dict[str, Any] = style(cells, cell) | {"linestyle": ""}
             axes.errorbar(
-                cell["cpu_seconds"] / 60,
+                cell["minutes"],
                 100 * cell["early_stopped_accuracy"],
                 100 * cell["early_stopped_std"],
                 marker="s" if cell["augment"] else "o",

@@ -124,17 +124,3 @@ def test_the_leads_of_the_cheap_form_are_those_of_the_records():
     assert re.findall(r"by (\d\.\d)", take_home("worth_it")) == [f"{lead:.1f}" for lead in leads]
     low, high = found["SAM, 20% noise"].interval
     assert low < 0 < high
-
-
-def test_the_note_on_times_covers_only_plain_work_and_counts_the_processors():
-    def timed(settings):
-        plain = not (settings.strength or settings.sam_radius)
-        seconds = settings.epochs * ((2 if settings.noise else 3) if plain else 10)
-        return invent(settings, cpu_seconds=seconds, environment={"hardware": str(settings.noise)})
-
-    cells = experiment_cells("comparison", "desk")
-    find = play(cells, timed).get
-    results = ExperimentResults("comparison", cells, find, data="invented", fingerprint=FINGERPRINT)
-    assert rivals.timing_note(results).endswith(
-        "from 2.0 to 3.0 seconds an epoch. The runs were made on 2 kinds of processor."
-    )

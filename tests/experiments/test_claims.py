@@ -105,6 +105,19 @@ def test_seeds_that_agree_by_luck_get_the_interval_of_the_experiments_scatter():
     assert paper.remark_9_2(results).verdict == "undecided at this scale"
 
 
+def test_a_placebo_that_collapses_widens_its_own_intervals_alone():
+    def with_a_collapse(settings):
+        collapsed = settings.placebo and settings.seed == 102
+        accuracy = 0.4 if collapsed else 0.6 + 0.001 * (settings.seed % 3) * bool(settings.strength)
+        return invent(settings, best_test_accuracy=accuracy)
+
+    results = desk_results("comparison", with_a_collapse)
+    low, high = rivals.gain(results, "jh", "baseline", noise=0.0).interval
+    assert high - low < 0.3
+    gain = rivals.gain(results, "jh", "placebo", noise=0.0)
+    assert gain.interval == pytest.approx(stats.ttest_1samp(gain.values, 0).confidence_interval())
+
+
 def test_a_cell_that_every_comparison_shares_is_not_averaged_away():
     baseline, *arms = (Estimate((0.0,) * 3, scatter={cell: 1.0}) for cell in range(5))
     _, high = pooled(arm - baseline for arm in arms).interval

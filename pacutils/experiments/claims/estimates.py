@@ -58,7 +58,7 @@ class Estimate:
     def interval(self) -> tuple[float, float]:
         """Student's 95% interval for the mean, widened if the seeds agree by luck.
 
-        It is never narrower than the scatter of all the experiment's runs implies.
+        It is never narrower than the scatter of the experiment's runs implies.
         """
         if math.isnan(self.deviation):
             return math.nan, math.nan
@@ -138,7 +138,8 @@ def measured(
     scatter: dict[Hashable, float] = {}
     # J and the gaps differ between arms by orders of magnitude, and so does their scatter.
     if column in (FINAL, EARLY_STOPPED):
-        alike = runs[runs["noise"] == cell["noise"].item()]
+        # Nothing holds a placebo's noise down, and its runs scatter as no method's do.
+        alike = runs[(runs["noise"] == cell["noise"].item()) & ~runs["placebo"]]
         scatter[tuple(zip(own["key"], own[column], strict=True))] = factor * _reach(alike, column)
     values = factor * own[column].astype(float)
     return Estimate(tuple(values), bool(summary["on_edge"].item()), scatter)

@@ -4,6 +4,7 @@ from pacutils.experiments.claims.estimates import EARLY_STOPPED, Estimate, measu
 from pacutils.experiments.claims.verdicts import MEANINGFUL, Claim
 from pacutils.experiments.results import ExperimentResults
 from pacutils.experiments.tables import describe_noise
+from pacutils.experiments.timing import does_plain_work, processor, scaled_seconds
 
 
 def gain(
@@ -88,19 +89,21 @@ def cheap_gains(results: ExperimentResults) -> dict[str, Estimate]:
 
 
 def timing_note(results: ExperimentResults) -> str:
-    """Say how far the CPU times of equal work differ, and how many processors took them."""
-    seconds = [
-        record.cpu_seconds / record.settings.epochs
-        for record in results.records
-        if not (record.settings.strength or record.settings.sam_radius or record.diverged)
-    ]
+    """Say how far the CPU times of equal work differ, and whether they were scaled."""
+    records = results.records
+    scaled = scaled_seconds(records)
+    seconds = [scaled[each.key] / each.settings.epochs for each in filter(does_plain_work, records)]
     if not seconds:
         return ""
-    kinds = len({record.environment.get("hardware") for record in results.records})
-    return (
+    note = (
         f"Read the times as rough: the {len(seconds)} runs whose steps do a plain step's work took "
         f"from {min(seconds):.1f} to {max(seconds):.1f} seconds an epoch."
-        + (f" The runs were made on {kinds} kinds of processor." if kinds > 1 else "")
+    )
+    if (kinds := len(set(map(processor, records)))) == 1:
+        return note
+    return (
+        f"The runs were made on {kinds} kinds of processor. Their times are scaled to the "
+        f"commonest, by each one's median time for a plain epoch, where it has one. {note}"
     )
 
 

@@ -1,0 +1,47 @@
+import pytest
+
+from pacutils.experiments import ExperimentResults
+from pacutils.experiments.claims import rivals
+from pacutils.experiments.plan.definitions import experiment_cells
+from pacutils.plots import plot_accuracy_against_cost
+from tests.experiments.invented import FINGERPRINT, invent, play
+
+
+def timed(is_slow):
+    """A plain epoch takes 2 seconds and any other 5, or three times that on the slow processor."""
+
+    def make(settings):
+        plain = not (settings.strength or settings.sam_radius)
+        seconds = settings.epochs * (2 if plain else 5) * (3 if is_slow(settings) else 1)
+        hardware = "slow" if is_slow(settings) else "fast"
+        return invent(settings, cpu_seconds=seconds, environment={"hardware": hardware})
+
+    cells = experiment_cells("comparison", "desk")
+    find = play(cells, make).get
+    return ExperimentResults("comparison", cells, find, data="invented", fingerprint=FINGERPRINT)
+
+
+def test_one_processors_times_are_left_alone():
+    results = timed(lambda settings: True)
+    assert results.runs["scaled_cpu_seconds"].to_list() == results.runs["cpu_seconds"].to_list()
+    assert "scaled" not in rivals.timing_note(results)
+
+
+def test_a_slower_processor_does_not_make_its_arms_look_dear():
+    mixed, alike = timed(lambda settings: settings.augment), timed(lambda settings: False)
+    assert mixed.runs["cpu_seconds"].sum() > alike.runs["cpu_seconds"].sum()
+    assert mixed.runs["scaled_cpu_seconds"].to_list() == pytest.approx(
+        alike.runs["cpu_seconds"].to_list()
+    )
+    drawn, expected = (
+        [bars.lines[0].get_xdata()[0] for axes in figure.axes for bars in axes.containers]
+        for figure in map(plot_accuracy_against_cost, (mixed, alike))
+    )
+    assert drawn == pytest.approx(expected) and max(drawn) == pytest.approx(120 * 5 / 60)
+    note = rivals.timing_note(mixed)
+    assert "2 kinds of processor" in note and "from 2.0 to 2.0 seconds an epoch" in note
+
+
+def test_a_processor_without_a_plain_run_keeps_its_times():
+    runs = timed(lambda settings: settings.sam_radius > 0).runs
+    assert runs["scaled_cpu_seconds"].to_list() == runs["cpu_seconds"].to_list()
