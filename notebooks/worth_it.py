@@ -97,7 +97,7 @@ use_style()
 results = run_experiment("comparison")
 Markdown(overview(results, {"CPU minutes": ("scaled_cpu_seconds", 1 / 60)}))
 
-# %% mystnb={"figure": {"caption": "What each method buys, and what it costs. Higher and further left is better. Every run is taken at its best validation epoch, and its time is that of the whole run.", "name": "fig-worth-it"}, "image": {"alt": "Test accuracy with error bars against minutes of CPU, on clean and on noisy labels. The table above has the numbers."}} tags=["hide-input"]
+# %% mystnb={"figure": {"caption": "What each method buys, and what it costs. Higher and further left is better. Every run is taken at its best validation epoch, and its time is that of the whole run. Under noise, the baseline without augmentation is the one tuned for early stopping. The placebo is left out.", "name": "fig-worth-it"}, "image": {"alt": "Test accuracy with error bars against minutes of CPU, on clean and on noisy labels. The table above has the numbers."}} tags=["hide-input"]
 if len(results.summary):
     plot_accuracy_against_cost(results)
     plt.show()
@@ -126,8 +126,20 @@ display(*rivals.questions(results, noise=0.0))
 display(*rivals.questions(results, noise=0.2))
 
 # %% [markdown]
-# In the shipped runs the tuning seed ranked weight decay above SAM. On the fresh seeds SAM is the better of
-# the two, and JH's mean is 0.9 points below it.
+# In the shipped runs the tuning seed ranked weight decay above SAM. Under noise, SAM is the better of the two
+# on the fresh seeds, and JH's mean is 0.9 points below it.
+#
+# ### The placebo
+#
+# In the shipped runs JH is ahead of the placebo at all five seeds, at one of them by only 0.3 points. But one
+# placebo run collapsed, which makes the interval so wide that the question stays undecided. The other four
+# are on average about level with the baseline. The control has a flaw, too. Its variance is that of JH's
+# gradient only at the same weights, and the two runs part: the placebo's $J$ ends five to ten times as
+# large as JH's.
+#
+# The placebo's runs are left out of the usual scatter $s_0$ of {ref}`the rule <verdict-rule>`, which assumes
+# that all cells scatter alike. We made this exception after seeing the collapse. Without it, every interval on
+# clean labels would reach 3.8 points or more to either side, and no question there would be decided.
 #
 # ### The cheap form
 #

@@ -29,6 +29,7 @@ ROWS = {
 FAIR_ROWS = {
     "Tuned alike, clean labels: plain training": (0.0, "baseline"),
     "Tuned alike, clean labels: weight decay": (0.0, "weight-decay"),
+    "Tuned alike, clean labels: SAM": (0.0, "sam"),
     "Tuned alike, 20% wrong: plain training": (0.2, "baseline"),
     "Tuned alike, 20% wrong: weight decay": (0.2, "weight-decay"),
     "Tuned alike, 20% wrong: SAM": (0.2, "sam"),

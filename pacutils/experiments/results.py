@@ -26,7 +26,7 @@ from pacutils.experiments.timing import scaled_seconds
 
 CELL_COLUMNS = ["arm", "label", "batch_size", "schedule", "noise"]
 TUNED_COLUMNS = ["learning_rate", "strength", "weight_decay", "sam_radius", "norm_penalty"]
-TIME_COLUMNS = ["wall_seconds", "cpu_seconds"]
+TIME_COLUMNS = ["wall_seconds", "cpu_seconds", "scaled_cpu_seconds"]
 RESULT_COLUMNS = [
     "diverged",
     "train_accuracy",
@@ -35,7 +35,8 @@ RESULT_COLUMNS = [
     "best_epoch",
     "best_validation_accuracy",
     "best_test_accuracy",
-    *TIME_COLUMNS,
+    "wall_seconds",
+    "cpu_seconds",
 ]
 RUN_COLUMNS = [
     "key",

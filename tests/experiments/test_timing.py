@@ -1,7 +1,7 @@
 import pytest
 
 from pacutils.experiments import ExperimentResults
-from pacutils.experiments.claims import rivals
+from pacutils.experiments.claims import overview, rivals
 from pacutils.experiments.plan.definitions import experiment_cells
 from pacutils.plots import plot_accuracy_against_cost
 from tests.experiments.invented import FINGERPRINT, invent, play
@@ -45,3 +45,9 @@ def test_a_slower_processor_does_not_make_its_arms_look_dear():
 def test_a_processor_without_a_plain_run_keeps_its_times():
     runs = timed(lambda settings: settings.sam_radius > 0).runs
     assert runs["scaled_cpu_seconds"].to_list() == runs["cpu_seconds"].to_list()
+
+
+def test_early_stopping_shows_the_time_of_its_whole_run():
+    table = overview(timed(lambda settings: False), {"minutes": ("scaled_cpu_seconds", 1 / 60)})
+    (row,) = (line for line in table.splitlines() if line.startswith("| Early stopping"))
+    assert row.split(" | ")[3].split()[0] == "1.3"
