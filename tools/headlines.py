@@ -11,11 +11,11 @@ from pacutils.experiments.claims import EARLY_STOPPED, gains, pooled
 from pacutils.experiments.claims.estimates import FINAL
 from pacutils.experiments.claims.rivals import early_stopped_arm, gain
 from pacutils.experiments.tables import markdown_table
-from pacutils.plots import plot_accuracy, use_style
+from pacutils.plots import plot_accuracy_against_cost, use_style
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", ROOT / "book" / "intro.md"]
-PICTURE, PICTURED = ROOT / "book" / "headline.png", "controls"
+PICTURE, PICTURED = ROOT / "book" / "headline.png", "comparison"
 TABLE = re.compile(r"(?<=<!-- headlines -->\n).*(?=<!-- end of headlines -->)", re.DOTALL)
 #: What JH is set against in each row: the experiment, and the arm in it.
 ROWS = {
@@ -70,7 +70,8 @@ def main() -> None:
     results = shipped_results(PICTURED)
     # The digest lets a test notice a stale picture without comparing pixels.
     metadata = {"Software": None, "Records": results.digest}
-    plot_accuracy(results).savefig(PICTURE, dpi=130, facecolor="white", metadata=metadata)
+    figure = plot_accuracy_against_cost(results)
+    figure.savefig(PICTURE, dpi=130, facecolor="white", metadata=metadata)
 
 
 if __name__ == "__main__":

@@ -91,8 +91,13 @@ class ExperimentResults:
         return [run.record for run in planned_runs(self._complete) if run.record]
 
     @property
+    def finished(self) -> list[RunRecord]:
+        """Every record that the plan has so far, whether or not its cell is complete."""
+        return [run.record for run in planned_runs(self._states) if run.record]
+
+    @property
     def digest(self) -> str:
-        """A short hash of ``records``, which changes whenever a figure could."""
+        """A short hash of ``records``, which changes whenever a reported accuracy could."""
         content = json.dumps(sorted(map(_outcome, self.records)), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
@@ -134,7 +139,7 @@ class ExperimentResults:
         measurements are those of its last. ``scaled_cpu_seconds`` is ``cpu_seconds``, unless
         several kinds of processor made the runs: then each is scaled by its time for a plain epoch.
         """
-        scaled = scaled_seconds(self.records)
+        scaled = scaled_seconds(self.finished)
         rows = [
             _cell_row(cell, record) | {"scaled_cpu_seconds": scaled[record.key]}
             for cell, record in self._repeats()

@@ -8,11 +8,11 @@ from pacutils.experiments.records import RunRecord
 
 
 def does_plain_work(record: RunRecord) -> bool:
-    """Whether all of a run's epochs were taken, with steps that cost what the baseline's do."""
-    settings = record.settings
-    return not (
-        settings.strength or settings.sam_radius or settings.norm_penalty or record.diverged
-    )
+    """Whether one processor took all of a run's epochs, with steps as cheap as the baseline's."""
+    settings, earlier = record.settings, record.environment.get("earlier", [])
+    penalised = settings.strength or settings.sam_radius or settings.norm_penalty
+    moved = any(str(each.get("hardware")) != processor(record) for each in earlier)
+    return not (penalised or moved or record.diverged)
 
 
 def processor(record: RunRecord) -> str:

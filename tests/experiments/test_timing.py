@@ -3,11 +3,12 @@ import pytest
 from pacutils.experiments import ExperimentResults
 from pacutils.experiments.claims import overview, rivals
 from pacutils.experiments.plan.definitions import experiment_cells
+from pacutils.experiments.timing import does_plain_work
 from pacutils.plots import plot_accuracy_against_cost
 from tests.experiments.invented import FINGERPRINT, invent, play
 
 
-def timed(is_slow):
+def timed(is_slow, is_run=lambda settings: True):
     """A plain epoch takes 2 seconds and any other 5, or three times that on the slow processor."""
 
     def make(settings):
@@ -17,7 +18,7 @@ def timed(is_slow):
         return invent(settings, cpu_seconds=seconds, environment={"hardware": hardware})
 
     cells = experiment_cells("comparison", "desk")
-    find = play(cells, make).get
+    find = {each: record for each, record in play(cells, make).items() if is_run(each)}.get
     return ExperimentResults("comparison", cells, find, data="invented", fingerprint=FINGERPRINT)
 
 
@@ -40,6 +41,24 @@ def test_a_slower_processor_does_not_make_its_arms_look_dear():
     assert drawn == pytest.approx(expected) and max(drawn) == pytest.approx(120 * 5 / 60)
     note = rivals.timing_note(mixed)
     assert "2 kinds of processor" in note and "from 2.0 to 2.0 seconds an epoch" in note
+
+
+def test_the_trials_of_an_unfinished_cell_give_a_processors_pace():
+    def is_run(settings):
+        return not (settings.augment and settings.seed and not settings.strength)
+
+    runs = timed(lambda settings: settings.augment, is_run).runs
+    assert set(runs["arm"][runs["augment"]]) == {"best-jh"}
+    assert runs["scaled_cpu_seconds"][runs["augment"]].to_list() == pytest.approx([120 * 5] * 10)
+
+
+def test_a_run_that_changed_processors_gives_the_pace_of_neither():
+    (settings, *_) = play(experiment_cells("comparison", "desk", arms=["baseline"]))
+    stayed, moved = (
+        invent(settings, environment={"hardware": "fast", "earlier": [{"hardware": earlier}]})
+        for earlier in ("fast", "slow")
+    )
+    assert does_plain_work(stayed) and not does_plain_work(moved)
 
 
 def test_a_processor_without_a_plain_run_keeps_its_times():

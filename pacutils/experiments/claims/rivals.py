@@ -90,7 +90,7 @@ def cheap_gains(results: ExperimentResults) -> dict[str, Estimate]:
 
 def timing_note(results: ExperimentResults) -> str:
     """Say how far the CPU times of equal work differ, and whether they were scaled."""
-    records = results.records
+    records = results.finished
     scaled = scaled_seconds(records)
     seconds = [scaled[each.key] / each.settings.epochs for each in filter(does_plain_work, records)]
     if not seconds:
