@@ -129,6 +129,13 @@ display(*rivals.questions(results, noise=0.2))
 # In the shipped runs the tuning seed ranked weight decay above SAM. Under noise, SAM is the better of the two
 # on the fresh seeds, and JH's mean is 0.9 points below it.
 #
+# ### With augmentation
+#
+# Under noise, flips and shifts alone put the baseline 8 points above the best arm without them. No penalty
+# in this chapter is worth as much. On top of them, validation chose J every 4 *with weight decay*, and that
+# beats the baseline. The answer is about the pair, on a schedule twice as long as the baseline's own choice.
+# It does not say how much of the gain is J's. That is question 6, and weight decay alone has yet to be measured.
+#
 # ### The placebo
 #
 # In the shipped runs JH is ahead of the placebo at all five seeds, at one of them by only 0.3 points. But one
@@ -162,20 +169,23 @@ Markdown(markdown_table(["J every 4 against", "mean (95% interval)"], rows))
 # :::{admonition} Take home
 # :class: tip
 #
-# - On CIFAR-10 with 20% wrong labels, at our `desk` scale and without augmentation, JH shows no clear gain
-#   over a tuned baseline, weight decay or SAM when all stop early. Gains of one to two points over the
-#   first two are not ruled out.
-# - On clean labels JH beats the tuned baseline, but is not clearly ahead of weight decay.
-# - Under noise, J on every fourth step led JH by 1.4 points, each as tuned on one seed, in about 0.6 of the time.
-#   In comparisons chosen afterwards, it led early stopping by 1.5 points and weight decay by 2.0 under noise,
-#   and weight decay by 1.5 on clean labels, each give or take about one. It was not clearly ahead of SAM.
-# - The runs with augmentation are not complete, nor are SAM and the placebo on clean labels. So the book
-#   does not claim that any form of JH adds to augmentation.
+# - On CIFAR-10 with 20% wrong labels, at our `desk` scale, augmentation is worth far more than any penalty.
+#   On top of it, J on every fourth step with weight decay beat the tuned baseline by 2.2 points, in two to
+#   three times the time.
+# - The runs with augmentation are not complete: they lack weight decay alone, and clean labels. So the book
+#   does not claim that J is the cause of that gain.
+# - Without augmentation and under noise, JH shows no clear gain over a tuned baseline, weight decay or SAM
+#   when all stop early. Gains of one to two points over the first two are not ruled out. On clean labels
+#   it beats the tuned baseline, but is not clearly ahead of weight decay.
+# - Without augmentation, J on every fourth step is at worst a point behind JH, in about 0.6 of the time.
+#   Under noise it led JH by 1.4 points,
+#   each as tuned on one seed. In comparisons chosen afterwards, it led early stopping by 1.5 points and weight
+#   decay by 2.0 under noise, and weight decay by 1.5 on clean labels, each give or take about one. Under
+#   noise it was not clearly ahead of SAM.
 # - The paper claims a gain over plain training. It makes no claim about these rivals.
-# - First keep the best validation epoch, and tune the learning rate and weight decay. None of that slows a
-#   step. Then try `JHRegularizer(model, lipschitz=0, every=4)`, tune its strength with the rate, and judge
-#   it on seeds that took no part in the tuning. We ran it in place of weight decay; the two together are
-#   untested.
+# - First augment, keep the best validation epoch, and tune the length, the learning rate and weight decay.
+#   Then try `JHRegularizer(model, lipschitz=0, every=4)` beside the decay, tune its strength with the rate,
+#   and judge it on seeds that took no part in the tuning.
 # :::
 #
 # ## Exercises

@@ -118,9 +118,24 @@ def test_the_comparison_says_whether_it_is_complete():
 
 
 def test_the_leads_of_the_cheap_form_are_those_of_the_records():
-    found = rivals.cheap_gains(shipped_results("comparison"))
+    results = shipped_results("comparison")
+    found = rivals.cheap_gains(results)
     noisy = [f"{arm}, 20% noise" for arm in ("JH", "Early stopping", "Weight decay")]
-    leads = [found[name].mean for name in (*noisy, "Weight decay, clean labels")]
+    leads = [rivals.gain(results, "best-jh", "baseline", noise=0.2, schedule="augmented").mean]
+    leads += [found[name].mean for name in (*noisy, "Weight decay, clean labels")]
     assert re.findall(r"by (\d\.\d)", take_home("worth_it")) == [f"{lead:.1f}" for lead in leads]
     low, high = found["SAM, 20% noise"].interval
     assert low < 0 < high
+
+
+def test_what_is_said_of_the_placebo_is_true_of_the_records():
+    results = shipped_results("comparison")
+    lead = rivals.gain(results, "jh", "placebo", noise=0.0)
+    text = (CHAPTERS / "worth_it.py").read_text(encoding="utf-8")
+    assert min(lead.values) > 0 > lead.interval[0]
+    assert f"by only {min(lead.values):.1f} points" in text
+    placebo, jh = (
+        measured(results, arm, noise=0.0, schedule="fixed", column="test_J").values
+        for arm in ("placebo", "jh")
+    )
+    assert all(4.5 < ours / theirs < 10.5 for ours, theirs in zip(placebo, jh, strict=True))

@@ -23,8 +23,12 @@ def test_the_picture_is_current():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_lead_in_the_prose_is_that_of_the_records(page):
-    lead = rivals.gain(shipped_results("comparison"), "j-every-4", "jh", noise=0.2)
+def test_the_leads_in_the_prose_are_those_of_the_records(page):
+    results = shipped_results("comparison")
+    leads = [
+        rivals.gain(results, "j-every-4", "jh", noise=0.2),
+        rivals.gain(results, "best-jh", "baseline", noise=0.2, schedule="augmented"),
+    ]
     prose = " ".join(page.read_text(encoding="utf-8").split())
     quoted = re.findall(r"by (\S+) points \((\S+) to (\S+)\)", prose)
-    assert quoted == [tuple(f"{value:.1f}" for value in (lead.mean, *lead.interval))]
+    assert quoted == [tuple(f"{end:.1f}" for end in (each.mean, *each.interval)) for each in leads]
