@@ -10,7 +10,7 @@
 # The paper's protocol cannot answer them. It tunes the learning rate on the baseline alone, and every
 # other arm inherits it. Our grids for it were short, and many winners sat at an end of theirs. And the
 # seed that chose a winner was also one of those that measured it. So this chapter has a protocol of its
-# own. It was fixed before its runs began, but for two cuts that are named below.
+# own. It was fixed before its runs began, but for two cuts and one change to the intervals, named below.
 #
 # (comparison-protocol)=
 # ## The protocol
@@ -36,7 +36,7 @@
 #
 # **With augmentation,** each image is flipped at random and shifted by up to two pixels. The network
 # then needs longer to overfit, and before it does a penalty has little to cure. So the penalised arms
-# train for 120 epochs. The baseline tunes its length, from 8 epochs to 960, since the simplest cure for
+# train for 120 epochs. The baseline's search may move its length, as far as 8 epochs or 960, since the simplest cure for
 # overfitting is a shorter run.
 #
 # | arm | with 20% wrong labels | on clean labels |
@@ -134,7 +134,8 @@ display(*rivals.questions(results, noise=0.2))
 # Under noise, flips and shifts alone put the baseline 8 points above the best arm without them. No penalty
 # in this chapter is worth as much. On top of them, validation chose J every 4 *with weight decay*, and that
 # beats the baseline. The answer is about the pair, on a schedule twice as long as the baseline's own choice.
-# It does not say how much of the gain is J's. That is question 6, and weight decay alone has yet to be measured.
+# It does not say how much of the gain is J's. That is question 6, and the tuning of weight decay alone is
+# unfinished. On the tuning seed it already closes over half of the gap in validation accuracy.
 #
 # ### The placebo
 #
@@ -173,10 +174,10 @@ Markdown(markdown_table(["J every 4 against", "mean (95% interval)"], rows))
 #   On top of it, J on every fourth step with weight decay beat the tuned baseline by 2.2 points, in two to
 #   three times the time.
 # - The runs with augmentation are not complete: they lack weight decay alone, and clean labels. So the book
-#   does not claim that J is the cause of that gain.
+#   does not claim that J is the cause of that gain. One seed suggests that weight decay gives a good part of it.
 # - Without augmentation and under noise, JH shows no clear gain over a tuned baseline, weight decay or SAM
 #   when all stop early. Gains of one to two points over the first two are not ruled out. On clean labels
-#   it beats the tuned baseline, but is not clearly ahead of weight decay.
+#   it beats the tuned baseline, but is not clearly ahead of weight decay or SAM.
 # - Without augmentation, J on every fourth step is at worst a point behind JH, in about 0.6 of the time.
 #   Under noise it led JH by 1.4 points,
 #   each as tuned on one seed. In comparisons chosen afterwards, it led early stopping by 1.5 points and weight

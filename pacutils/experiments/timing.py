@@ -32,7 +32,8 @@ def scaled_seconds(records: Sequence[RunRecord]) -> dict[str, float]:
         epochs[record.settings.batch_size][processor(record)].append(seconds)
     factors = {}
     for size, by_processor in epochs.items():
-        usual = statistics.median(max(by_processor.values(), key=len))
+        commonest = max(by_processor.values(), key=len)
+        usual = statistics.median(commonest)
         for name, times in by_processor.items():
             if own := statistics.median(times):
                 factors[size, name] = usual / own

@@ -139,3 +139,9 @@ def test_what_is_said_of_the_placebo_is_true_of_the_records():
         for arm in ("placebo", "jh")
     )
     assert all(4.5 < ours / theirs < 10.5 for ours, theirs in zip(placebo, jh, strict=True))
+
+
+def test_weight_decay_alone_closes_over_half_of_the_gap_on_the_tuning_seed():
+    trials = shipped_results("comparison").trials.query("schedule == 'augmented' and noise > 0")
+    best = trials.groupby("arm")["validation_accuracy"].max()
+    assert best["weight-decay"] > (best["baseline"] + best["best-jh"]) / 2

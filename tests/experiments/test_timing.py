@@ -40,7 +40,8 @@ def test_a_slower_processor_does_not_make_its_arms_look_dear():
     )
     assert drawn == pytest.approx(expected) and max(drawn) == pytest.approx(120 * 5 / 60)
     note = rivals.timing_note(mixed)
-    assert "2 kinds of processor" in note and "from 2.0 to 2.0 seconds an epoch" in note
+    assert "2 kinds of processor" in note and "from 2.0 to 6.0 seconds an epoch" in note
+    assert note.endswith("from 2.0 to 2.0.")
 
 
 def test_the_trials_of_an_unfinished_cell_give_a_processors_pace():

@@ -91,19 +91,21 @@ def cheap_gains(results: ExperimentResults) -> dict[str, Estimate]:
 def timing_note(results: ExperimentResults) -> str:
     """Say how far the CPU times of equal work differ, and whether they were scaled."""
     records = results.finished
-    scaled = scaled_seconds(records)
-    seconds = [scaled[each.key] / each.settings.epochs for each in filter(does_plain_work, records)]
-    if not seconds:
+    plain, scaled = list(filter(does_plain_work, records)), scaled_seconds(records)
+    if not plain:
         return ""
+    taken = [each.cpu_seconds / each.settings.epochs for each in plain]
     note = (
-        f"Read the times as rough: the {len(seconds)} runs whose steps do a plain step's work took "
-        f"from {min(seconds):.1f} to {max(seconds):.1f} seconds an epoch."
+        f"Read the times as rough: the {len(plain)} runs whose steps do a plain step's work took "
+        f"from {min(taken):.1f} to {max(taken):.1f} seconds an epoch."
     )
     if (kinds := len(set(map(processor, records)))) == 1:
         return note
+    shown = [scaled[each.key] / each.settings.epochs for each in plain]
     return (
-        f"The runs were made on {kinds} kinds of processor. Their times are scaled to the "
-        f"commonest, by each one's median time for a plain epoch, where it has one. {note}"
+        f"{note} The runs were made on {kinds} kinds of processor. So the times above are scaled "
+        "to the commonest, by each one's median time for a plain epoch, where it has one. "
+        f"That leaves from {min(shown):.1f} to {max(shown):.1f}."
     )
 
 
