@@ -6,7 +6,7 @@ Usage: python -m tools.headlines
 import re
 from pathlib import Path
 
-from pacutils.experiments import shipped_results
+from pacutils.experiments import ExperimentResults, shipped_results
 from pacutils.experiments.claims import EARLY_STOPPED, gains, pooled
 from pacutils.experiments.claims.estimates import FINAL
 from pacutils.experiments.claims.rivals import early_stopped_arm, gain
@@ -62,14 +62,19 @@ def table() -> str:
     return f"\n{markdown_table(['JH against', 'last epoch', 'both stopped early'], rows)}\n\n"
 
 
+def stamp(results: ExperimentResults) -> str:
+    """Return what the picture rests on, so that a test can notice a stale one without pixels."""
+    seconds = results.summary["scaled_cpu_seconds"].round().to_list()
+    return f"{results.digest} {seconds}"
+
+
 def main() -> None:
     current = table()
     for page in PAGES:
         page.write_text(TABLE.sub(current, page.read_text(encoding="utf-8")), encoding="utf-8")
     use_style()
     results = shipped_results(PICTURED)
-    # The digest lets a test notice a stale picture without comparing pixels.
-    metadata = {"Software": None, "Records": results.digest}
+    metadata = {"Software": None, "Records": stamp(results)}
     figure = plot_accuracy_against_cost(results)
     figure.savefig(PICTURE, dpi=130, facecolor="white", metadata=metadata)
 

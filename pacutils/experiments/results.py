@@ -124,12 +124,15 @@ class ExperimentResults:
         ``diverged``, these are NaN. ``on_edge`` names the settings selected at an end of a grid.
         ``early_stopped_accuracy`` and ``early_stopped_std`` are on the test set at each run's best
         validation epoch. ``seeds`` and ``trials`` count the reported and the tuning runs,
-        ``cpu_seconds`` is a reported run's mean, and ``form`` is what a search among forms chose.
+        and ``form`` is what a search among forms chose. ``cpu_seconds`` and ``scaled_cpu_seconds``
+        are the means of those in ``runs``.
         """
         columns = [*CELL_COLUMNS, "epochs", *TUNED_COLUMNS, "validation_accuracy"]
         columns += ["test_accuracy", "test_std", "diverged", "on_edge", "early_stopped_accuracy"]
         columns += ["early_stopped_std", "seeds", "trials", "cpu_seconds", "augment", "form"]
-        return pd.DataFrame([_summarise(state) for state in self._complete], columns=columns)
+        scaled = scaled_seconds(self.finished)
+        rows = [_summarise(state, scaled) for state in self._complete]
+        return pd.DataFrame(rows, columns=[*columns, "scaled_cpu_seconds"])
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -307,7 +310,7 @@ def _trial_row(state: CellState, run: PlannedRun) -> dict[str, Any]:
     }
 
 
-def _summarise(state: CellState) -> dict[str, Any]:
+def _summarise(state: CellState, scaled: dict[str, float]) -> dict[str, Any]:
     cell = state.cell
     row = _identify(cell) | {
         "epochs": cell.epochs,
@@ -331,6 +334,7 @@ def _summarise(state: CellState) -> dict[str, Any]:
         "early_stopped_std": early.std(skipna=False),
         "diverged": any(record.diverged for record in records),
         "cpu_seconds": np.mean([record.cpu_seconds for record in records]),
+        "scaled_cpu_seconds": np.mean([scaled[record.key] for record in records]),
         "form": state.repeats[0].form if len(cell.forms) > 1 else "",
     }
 

@@ -1,6 +1,5 @@
 """Figures of an experiment's results. Each names its scale, its data and what it lacks."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,7 +61,7 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
 
     Each level of noise with a complete cell has a panel. Squares are runs with augmentation.
     Where the baseline has a twin that was tuned for its best epoch, that stands for it. The placebo
-    is a control and no method, and is left out. The times are ``results.runs``' scaled ones.
+    is a control and no method, and is left out. The times are the summary's scaled ones.
 
     Parameters
     ----------
@@ -71,14 +70,12 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
     """
     cells, summary = results.cells, results.summary
     levels = sorted((summary if len(summary) else cells)["noise"].unique())
-    seconds = results.runs.groupby(CELL)["scaled_cpu_seconds"].mean()
-    summary["minutes"] = [seconds.get(tuple(cell), math.nan) / 60 for cell in summary[CELL].values]
     figure, grid = panels([2.2] * len(levels), sharex=True)
     for axes, noise in zip(grid, levels, strict=True):
         for cell in _methods(summary[summary["noise"] == noise]):
             look: dict[str, Any] = style(cells, cell) | {"linestyle": ""}
             axes.errorbar(
-                cell["minutes"],
+                cell["scaled_cpu_seconds"] / 60,
                 100 * cell["early_stopped_accuracy"],
                 100 * cell["early_stopped_std"],
                 marker="s" if cell["augment"] else "o",
@@ -91,10 +88,12 @@ def plot_accuracy_against_cost(results: "ExperimentResults") -> Figure:
 
 
 def _methods(summary: "DataFrame") -> list[dict[Any, Any]]:
-    rows = {(row["arm"], row["augment"]): row for row in summary.to_dict("records")}
-    rows.pop(("placebo", False), None)
-    if twin := rows.pop(("early-stopping", False), None):
-        rows["baseline", False] = twin | {"arm": "baseline", "label": "Baseline"}
+    rows = {}
+    for row in summary[summary["arm"] != "placebo"].to_dict("records"):
+        # The twin follows its baseline in every plan, and so takes its place.
+        if row["arm"] == "early-stopping":
+            row |= {"arm": "baseline", "label": "Baseline"}
+        rows[tuple(row[name] for name in CELL)] = row
     return list(rows.values())
 
 

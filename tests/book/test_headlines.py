@@ -7,7 +7,7 @@ from PIL import Image
 
 from pacutils.experiments import shipped_results
 from pacutils.experiments.claims import rivals
-from tools.headlines import PAGES, PICTURE, PICTURED, TABLE, table
+from tools.headlines import PAGES, PICTURE, PICTURED, TABLE, stamp, table
 
 REMEDY = "run `python -m tools.headlines`"
 
@@ -19,7 +19,7 @@ def test_the_table_is_current():
 
 def test_the_picture_is_current():
     with Image.open(PICTURE) as picture:
-        assert picture.info["Records"] == shipped_results(PICTURED).digest, REMEDY
+        assert picture.info["Records"] == stamp(shipped_results(PICTURED)), REMEDY
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pacutils import plots
-from pacutils.experiments import ExperimentResults
+from pacutils.experiments import ExperimentResults, shipped_results
 from pacutils.experiments.plan.definitions import experiment_cells
 from tests.experiments.invented import FINGERPRINT, diverged, invent, play
 
@@ -90,6 +90,22 @@ def test_the_picture_of_cost_has_one_baseline_a_schedule_and_no_placebo():
     clean, noisy = plots.plot_accuracy_against_cost(results).axes
     assert [bars.get_label() for bars in clean.containers] == [*plain, "Baseline", "Best JH"]
     assert [bars.get_label() for bars in noisy.containers][:6] == [*plain, "Baseline"]
+
+
+def test_the_picture_of_cost_keeps_every_batch_size():
+    results = desk_results("batch-size")
+    [axes] = plots.plot_accuracy_against_cost(results).axes
+    assert len(axes.containers) == len(results.cells) > 2
+
+
+def test_the_twin_tuned_for_its_best_epoch_stands_for_the_baseline_in_the_picture_of_cost():
+    results = shipped_results("comparison")
+    twin = results.summary.set_index("arm").loc["early-stopping"]
+    first = plots.plot_accuracy_against_cost(results).axes[-1].containers[0]
+    assert first.get_label() == "Baseline"
+    assert first[0].get_xydata()[0] == pytest.approx(
+        [twin["scaled_cpu_seconds"] / 60, 100 * twin["early_stopped_accuracy"]]
+    )
 
 
 def test_no_two_arms_share_a_colour():
