@@ -48,16 +48,17 @@
 # The seven forms are J every 4; JH every 4; J on every step; J every 4 with a rising or a falling
 # strength; and J every 4 with a norm penalty, or with weight decay.
 #
-# Two cuts kept these arms within a budget of about 14 core-hours. SAM, whose steps cost double, is not run
-# with augmentation. And on clean labels there is no rival and only one form of JH. We made both cuts when
-# the forms had been tried under noise, and before any run that they remove had finished.
+# Two cuts saved CPU time. SAM, whose steps cost double, is not run with augmentation. And on clean labels
+# there is no rival and only one form of JH. We made both cuts when the forms had been tried under noise, and
+# before any run that they remove had finished. Even so, the runs took 20 core-hours against a planned 14.
 #
 # **Tuning** uses one seed, and looks at validation accuracy alone: the last epoch's, except for Early
 # stopping. Every arm follows one rule:
 #
 # 1. Try each of its forms at a starting point, and keep the best.
 # 2. Try one step up and one step down in a setting. Move if either is better.
-# 3. Stop when the best point so far beats both of its neighbours in every setting.
+# 3. Stop when no neighbour of the best point so far, in any setting, is better. A tie goes to the point
+#    that was tried first.
 #
 # So the grid grows until the winner is inside it. A step is a factor of $\sqrt{10}$ in the learning rate,
 # of $\sqrt2$ in weight decay, whose peak is narrow, and of 2 in anything else. When the rate moves, the
@@ -113,8 +114,7 @@ if len(results.tuning):
 # %% [markdown]
 # ## The answers
 #
-# An arm appears above only once its tuning and all five of its seeds are finished, and a question is
-# answered only once both of its arms are. On clean labels:
+# On clean labels:
 
 # %% tags=["hide-input"]
 display(*rivals.questions(results, noise=0.0))
@@ -131,11 +131,19 @@ display(*rivals.questions(results, noise=0.2))
 #
 # ### With augmentation
 #
-# Under noise, flips and shifts alone put the baseline 8 points above the best arm without them. No penalty
-# in this chapter is worth as much. On top of them, validation chose J every 4 *with weight decay*, and that
-# beats the baseline. The answer is about the pair, on a schedule twice as long as the baseline's own choice.
-# It does not say how much of the gain is J's. That is question 6, and the tuning of weight decay alone is
-# unfinished. On the tuning seed it already closes over half of the gap in validation accuracy.
+# Flips and shifts, with the longer run that they allow, put the baseline 6 points above the best arm without
+# them on clean labels, and 8 points under noise. No penalty in this chapter is worth as much. Does JH add
+# anything on top? Perhaps a point, but five seeds do not settle it.
+#
+# **Under noise,** validation chose J every 4 *with weight decay*, and that pair beats the baseline, on a
+# schedule twice as long as the baseline's own choice. But weight decay alone, on the pair's schedule, beats
+# it by 1.4 points (0.5 to 2.2), which is over half of the pair's gain. The pair leads weight decay alone
+# by 0.8 points (−0.4 to 2.0), and at four seeds of the five.
+#
+# **On clean labels,** J every 4 leads the baseline by 0.9 points (−0.02 to 1.7), which just misses the rule.
+# At the last epoch it leads by 1.0 points (0.2 to 1.8), which would pass, but the protocol asks about the
+# best epoch. Neither number is against a rival: without augmentation, weight decay alone gained about as
+# much. The baseline's tuning tied at 120 and 240 epochs, so the shorter run was kept.
 #
 # ### The placebo
 #
@@ -147,7 +155,7 @@ display(*rivals.questions(results, noise=0.2))
 #
 # The placebo's runs are left out of the usual scatter $s_0$ of {ref}`the rule <verdict-rule>`, which assumes
 # that all cells scatter alike. We made this exception after seeing the collapse. Without it, every interval on
-# clean labels would reach 3.8 points or more to either side, and no question there would be decided.
+# clean labels would reach 3.2 points or more to either side, and no question there would be decided.
 #
 # ### The cheap form
 #
@@ -170,11 +178,11 @@ Markdown(markdown_table(["J every 4 against", "mean (95% interval)"], rows))
 # :::{admonition} Take home
 # :class: tip
 #
-# - On CIFAR-10 with 20% wrong labels, at our `desk` scale, augmentation is worth far more than any penalty.
-#   On top of it, J on every fourth step with weight decay beat the tuned baseline by 2.2 points, in two to
-#   three times the time.
-# - The runs with augmentation are not complete: they lack weight decay alone, and clean labels. So the book
-#   does not claim that J is the cause of that gain. One seed suggests that weight decay gives a good part of it.
+# - On CIFAR-10 at our `desk` scale, augmentation is worth far more than any penalty that we tried.
+# - On top of it, J on every fourth step may add about a point, for a fifth to two fifths more time, but that
+#   is undecided. On clean labels it led the tuned baseline by 0.9 points, with no rival beside it. Under noise,
+#   J with weight decay led weight decay alone by 0.8. Both intervals include zero. That pair does beat the
+#   noisy baseline, by 2.2 points, but weight decay alone gives over half of this.
 # - Without augmentation and under noise, JH shows no clear gain over a tuned baseline, weight decay or SAM
 #   when all stop early. Gains of one to two points over the first two are not ruled out. On clean labels
 #   it beats the tuned baseline, but is not clearly ahead of weight decay or SAM.

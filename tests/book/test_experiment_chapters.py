@@ -9,8 +9,10 @@ import pytest
 
 from pacutils.experiments import ExperimentResults, shipped_results
 from pacutils.experiments.claims import EARLY_STOPPED, conditions, gains, measured, pooled, rivals
+from pacutils.experiments.claims.estimates import FINAL
 from pacutils.experiments.plan.definitions import experiment_cells
 from pacutils.experiments.tables import signed
+from tests.book.leads import as_quoted, quoted_leads
 from tests.experiments.invented import FINGERPRINT, diverged, invent, play
 
 CHAPTERS = Path(__file__).resolve().parents[2] / "notebooks"
@@ -113,15 +115,17 @@ def test_what_is_said_of_the_other_conditions_is_in_the_records():
     assert sum(value > 0 for gain in clean for value in gain.values) == 15
 
 
-def test_the_comparison_says_whether_it_is_complete():
-    assert ("not complete" in take_home("worth_it")) == bool(shipped_results("comparison").missing)
+def augmented_gain(arm, over, noise, **options):
+    results = shipped_results("comparison")
+    return rivals.gain(results, arm, over, noise=noise, schedule="augmented", **options)
 
 
-def test_the_leads_of_the_cheap_form_are_those_of_the_records():
+def test_the_leads_to_take_home_are_those_of_the_records():
     results = shipped_results("comparison")
     found = rivals.cheap_gains(results)
     noisy = [f"{arm}, 20% noise" for arm in ("JH", "Early stopping", "Weight decay")]
-    leads = [rivals.gain(results, "best-jh", "baseline", noise=0.2, schedule="augmented").mean]
+    rivalries = [("baseline", 0.0), ("weight-decay", 0.2), ("baseline", 0.2)]
+    leads = [augmented_gain("best-jh", *rivalry).mean for rivalry in rivalries]
     leads += [found[name].mean for name in (*noisy, "Weight decay, clean labels")]
     assert re.findall(r"by (\d\.\d)", take_home("worth_it")) == [f"{lead:.1f}" for lead in leads]
     low, high = found["SAM, 20% noise"].interval
@@ -141,7 +145,21 @@ def test_what_is_said_of_the_placebo_is_true_of_the_records():
     assert all(4.5 < ours / theirs < 10.5 for ours, theirs in zip(placebo, jh, strict=True))
 
 
-def test_weight_decay_alone_closes_over_half_of_the_gap_on_the_tuning_seed():
-    trials = shipped_results("comparison").trials.query("schedule == 'augmented' and noise > 0")
-    best = trials.groupby("arm")["validation_accuracy"].max()
-    assert best["weight-decay"] > (best["baseline"] + best["best-jh"]) / 2
+def test_what_is_said_of_augmentation_is_true_of_the_records():
+    decay = augmented_gain("weight-decay", "baseline", 0.2)
+    beyond_decay = augmented_gain("best-jh", "weight-decay", 0.2)
+    clean = [augmented_gain("best-jh", "baseline", 0.0, column=c) for c in (EARLY_STOPPED, FINAL)]
+    text = (CHAPTERS / "worth_it.py").read_text(encoding="utf-8").replace("\n# ", " ")
+    assert quoted_leads(text) == [as_quoted(each) for each in (decay, beyond_decay, *clean)]
+    assert decay.mean > beyond_decay.mean
+    assert sum(value > 0 for value in beyond_decay.values) == 4
+
+    results = shipped_results("comparison")
+    for noise, lead in [(0.0, 6), (0.2, 8)]:
+        unaugmented = results.runs.query("noise == @noise and schedule == 'fixed'")
+        best = 100 * unaugmented.groupby("arm")[EARLY_STOPPED].mean().max()
+        baseline = measured(
+            results, "baseline", noise=noise, schedule="augmented", column=EARLY_STOPPED
+        )
+        assert round(baseline.mean - best) == lead
+    assert f"took {sum(run.cpu_seconds for run in results.finished) / 3600:.0f} core-hours" in text

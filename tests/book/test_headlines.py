@@ -1,12 +1,11 @@
 """The README and the front page show the records that are shipped."""
 
-import re
-
 import pytest
 from PIL import Image
 
 from pacutils.experiments import shipped_results
 from pacutils.experiments.claims import rivals
+from tests.book.leads import as_quoted, quoted_leads
 from tools.headlines import PAGES, PICTURE, PICTURED, TABLE, stamp, table
 
 REMEDY = "run `python -m tools.headlines`"
@@ -25,10 +24,9 @@ def test_the_picture_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_leads_in_the_prose_are_those_of_the_records(page):
     results = shipped_results("comparison")
-    leads = [
-        rivals.gain(results, "j-every-4", "jh", noise=0.2),
-        rivals.gain(results, "best-jh", "baseline", noise=0.2, schedule="augmented"),
+    leads = [rivals.gain(results, "j-every-4", "jh", noise=0.2)]
+    leads += [
+        rivals.gain(results, "best-jh", rival, noise=noise, schedule="augmented")
+        for rival, noise in [("baseline", 0.0), ("baseline", 0.2), ("weight-decay", 0.2)]
     ]
-    prose = " ".join(page.read_text(encoding="utf-8").split())
-    quoted = re.findall(r"by (\S+) points \((\S+) to (\S+)\)", prose)
-    assert quoted == [tuple(f"{end:.1f}" for end in (each.mean, *each.interval)) for each in leads]
+    assert quoted_leads(page.read_text(encoding="utf-8")) == [as_quoted(each) for each in leads]

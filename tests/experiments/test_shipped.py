@@ -42,7 +42,7 @@ def test_the_shipped_records_are_whole_current_and_match_manifest_and_plan(scale
     check_shipped(scale)
 
 
-@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "comparison"])
+@pytest.mark.parametrize("name", EXPERIMENTS)
 def test_the_shipped_records_cover_every_cell_as_the_manual_says(name):
     results = shipped_results(name)
     assert len(results.summary) == len(results.cells) > 0
