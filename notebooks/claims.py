@@ -24,8 +24,8 @@
 # {ref}`one rule <verdict-rule>`. It is given for the last epoch, as in the paper, and with every arm
 # stopped at its best validation epoch. Beside it is the difference that it rests on, in points of test
 # accuracy, with its interval. The `desk` scale is a quarter of a JPEG copy of CIFAR-10, at
-# 16×16, with a narrow network and no augmentation. A verdict there does not show what happens at the
-# paper's own scale. † marks one that rests on a value selected at an end of its grid.
+# 16×16, with a narrow network, and these experiments use no augmentation. A verdict there does not show what
+# happens at the paper's own scale. † marks one that rests on a value selected at an end of its grid.
 
 # %% tags=["hide-input"]
 from IPython.display import Markdown

@@ -36,8 +36,8 @@
 #
 # **With augmentation,** each image is flipped at random and shifted by up to two pixels. The network
 # then needs longer to overfit, and before it does a penalty has little to cure. So the penalised arms
-# train for 120 epochs. The baseline's search may move its length, as far as 8 epochs or 960, since the simplest cure for
-# overfitting is a shorter run.
+# train for 120 epochs. The baseline's search may move its length, since the simplest cure for overfitting is
+# a shorter run. It starts at 120 epochs, or 60 under noise, and may go eight times up or down.
 #
 # | arm | with 20% wrong labels | on clean labels |
 # | --- | --- | --- |
@@ -50,7 +50,7 @@
 #
 # Two cuts saved CPU time. SAM, whose steps cost double, is not run with augmentation. And on clean labels
 # there is no rival and only one form of JH. We made both cuts when the forms had been tried under noise, and
-# before any run that they remove had finished. Even so, the runs took 20 core-hours against a planned 14.
+# before any run that they remove had finished. The runs that remain took 20 core-hours.
 #
 # **Tuning** uses one seed, and looks at validation accuracy alone: the last epoch's, except for Early
 # stopping. Every arm follows one rule:
@@ -138,12 +138,15 @@ display(*rivals.questions(results, noise=0.2))
 # **Under noise,** validation chose J every 4 *with weight decay*, and that pair beats the baseline, on a
 # schedule twice as long as the baseline's own choice. But weight decay alone, on the pair's schedule, beats
 # it by 1.4 points (0.5 to 2.2), which is over half of the pair's gain. The pair leads weight decay alone
-# by 0.8 points (−0.4 to 2.0), and at four seeds of the five.
+# by 0.8 points (−0.4 to 2.0), and at four seeds of the five. SAM, the stronger rival on the fresh seeds
+# without augmentation, might have done better than weight decay here too.
 #
 # **On clean labels,** J every 4 leads the baseline by 0.9 points (−0.02 to 1.7), which just misses the rule.
-# At the last epoch it leads by 1.0 points (0.2 to 1.8), which would pass, but the protocol asks about the
-# best epoch. Neither number is against a rival: without augmentation, weight decay alone gained about as
-# much. The baseline's tuning tied at 120 and 240 epochs, so the shorter run was kept.
+# It is ahead at four seeds and level at the fifth. Their own interval excludes zero, but the rule keeps the
+# wider one from the usual scatter. At the last epoch it leads by 1.0 points (0.2 to 1.8), which would pass,
+# but the protocol asks about the best epoch. So a gain over plain training is likely. It may not be one over
+# a rival: without augmentation, weight decay alone gained about as much. The baseline's tuning tied at 120
+# and 240 epochs, and the shorter run was kept.
 #
 # ### The placebo
 #
@@ -179,10 +182,10 @@ Markdown(markdown_table(["J every 4 against", "mean (95% interval)"], rows))
 # :class: tip
 #
 # - On CIFAR-10 at our `desk` scale, augmentation is worth far more than any penalty that we tried.
-# - On top of it, J on every fourth step may add about a point, for a fifth to two fifths more time, but that
-#   is undecided. On clean labels it led the tuned baseline by 0.9 points, with no rival beside it. Under noise,
-#   J with weight decay led weight decay alone by 0.8. Both intervals include zero. That pair does beat the
-#   noisy baseline, by 2.2 points, but weight decay alone gives over half of this.
+# - On top of it, J on every fourth step may add about a point, but that is undecided. On clean labels it led
+#   the tuned baseline by 0.9 points, with no rival beside it. Under noise, J with weight decay led weight decay
+#   alone by 0.8. Both intervals include zero, and J's runs took very roughly a quarter longer. That pair does
+#   beat the noisy baseline, by 2.2 points, but in twice the epochs, and weight decay alone gives over half of it.
 # - Without augmentation and under noise, JH shows no clear gain over a tuned baseline, weight decay or SAM
 #   when all stop early. Gains of one to two points over the first two are not ruled out. On clean labels
 #   it beats the tuned baseline, but is not clearly ahead of weight decay or SAM.

@@ -9,7 +9,7 @@ import pytest
 
 from pacutils.experiments import ExperimentResults, shipped_results
 from pacutils.experiments.claims import EARLY_STOPPED, conditions, gains, measured, pooled, rivals
-from pacutils.experiments.claims.estimates import FINAL
+from pacutils.experiments.claims.estimates import FINAL, Estimate
 from pacutils.experiments.plan.definitions import experiment_cells
 from pacutils.experiments.tables import signed
 from tests.book.leads import as_quoted, quoted_leads
@@ -152,7 +152,9 @@ def test_what_is_said_of_augmentation_is_true_of_the_records():
     text = (CHAPTERS / "worth_it.py").read_text(encoding="utf-8").replace("\n# ", " ")
     assert quoted_leads(text) == [as_quoted(each) for each in (decay, beyond_decay, *clean)]
     assert decay.mean > beyond_decay.mean
-    assert sum(value > 0 for value in beyond_decay.values) == 4
+    for lead in (beyond_decay, clean[0]):
+        assert sum(value > 0 for value in lead.values) == 4
+    assert Estimate(clean[0].values).interval[0] > 0
 
     results = shipped_results("comparison")
     for noise, lead in [(0.0, 6), (0.2, 8)]:

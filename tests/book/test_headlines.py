@@ -27,6 +27,6 @@ def test_the_leads_in_the_prose_are_those_of_the_records(page):
     leads = [rivals.gain(results, "j-every-4", "jh", noise=0.2)]
     leads += [
         rivals.gain(results, "best-jh", rival, noise=noise, schedule="augmented")
-        for rival, noise in [("baseline", 0.0), ("baseline", 0.2), ("weight-decay", 0.2)]
+        for rival, noise in [("baseline", 0.0), ("weight-decay", 0.2), ("baseline", 0.2)]
     ]
     assert quoted_leads(page.read_text(encoding="utf-8")) == [as_quoted(each) for each in leads]
