@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from pacutils.errors import InputError
-from pacutils.experiments import ExperimentResults, shipped_results
+from pacutils.experiments import ExperimentResults, shipped, shipped_results
 from pacutils.experiments.claims import (
     Claim,
     Estimate,
@@ -13,14 +13,13 @@ from pacutils.experiments.claims import (
     gains,
     measured,
     overview,
-    overviews,
     paper,
     pooled,
     rivals,
 )
 from pacutils.experiments.plan.definitions import experiment_cells
-from pacutils.experiments.shipped import Manifest
-from tests.experiments.invented import FINGERPRINT, diverged, invent, play
+from tests.experiments.invented import FINGERPRINT, diverged, fill, invent, play
+from tools.ship_records import ship
 
 UP, DOWN = Estimate((2.0, 2.1, 2.2)), Estimate((-2.0, -2.1, -2.2))
 # Ahead at every seed, and still within the noise of three.
@@ -236,17 +235,20 @@ def test_without_records_there_is_no_table():
 @pytest.mark.parametrize(
     ("scales", "sentence"),
     [
-        ([], "ships no run at the desk or the paper scale."),
-        (["desk"], "ships records at the desk scale, and no run at the paper scale."),
-        (["desk", "paper"], "ships records at the desk and the paper scale."),
+        ([], "ships no result at the desk or the paper scale."),
+        (["desk"], "ships results at the desk scale, and no result at the paper scale."),
+        (["desk", "paper"], "ships results at the desk and the paper scale."),
     ],
 )
-def test_the_scales_that_have_been_run_come_from_the_manifests(monkeypatch, scales, sentence):
-    manifest = Manifest(
-        data="", fingerprint="", revision=1, experiments={"weights": ["key"]}, digests={}
-    )
-    monkeypatch.setattr(overviews, "read_manifest", dict.fromkeys(scales, manifest).get)
-    assert sentence in overview(desk_results("weights", None))
+def test_only_a_complete_cell_makes_a_scale_count_as_run(monkeypatch, tmp_path, scales, sentence):
+    monkeypatch.setattr(shipped, "SHIPPED_FOLDER", tmp_path / "package")
+    for scale in ("desk", "paper"):
+        fill(tmp_path / scale, "untuned", scale)
+        if scale in scales:
+            fill(tmp_path / scale, "comparison", scale, arms=["baseline"], schedules=["fixed"])
+        ship(tmp_path / scale, scale)
+    assert shipped.read_manifest("paper").experiments["comparison"]
+    assert sentence in overview(desk_results("comparison", None))
 
 
 @pytest.mark.parametrize("where", [{"arm": "jh"}, {"arm": "hj", "batch_size": 64}])

@@ -13,7 +13,6 @@ from pacutils.experiments.claims.estimates import (
 )
 from pacutils.experiments.claims.verdicts import EDGE_NOTE, Claim
 from pacutils.experiments.results import TIME_COLUMNS, TUNED_COLUMNS, ExperimentResults
-from pacutils.experiments.shipped import read_manifest
 from pacutils.experiments.tables import describe_noise, describe_spread, markdown_table
 
 
@@ -89,15 +88,16 @@ def across_scales(noise: float) -> str:
 
 
 def _shipped_scales(name: str) -> str:
-    manifests = {scale: read_manifest(scale) for scale in ("desk", "paper")}
-    having = [scale for scale, each in manifests.items() if each and each.experiments.get(name)]
-    lacking = [scale for scale in manifests if scale not in having]
+    scales = ("desk", "paper")
+    # Experiments share runs, so one may have a stray tuning trial at a scale and no result there.
+    having = [scale for scale in scales if len(shipped_results(name, scale=scale).summary)]
+    lacking = [scale for scale in scales if scale not in having]
     clauses = []
     if having:
-        clauses.append(f"records at the {' and the '.join(having)} scale")
+        clauses.append(f"results at the {' and the '.join(having)} scale")
     if lacking:
-        clauses.append(f"no run at the {' or the '.join(lacking)} scale")
-    return f"The book ships {', and '.join(clauses)}."
+        clauses.append(f"no result at the {' or the '.join(lacking)} scale")
+    return f"Of this experiment the book ships {', and '.join(clauses)}."
 
 
 def _row(
