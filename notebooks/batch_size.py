@@ -168,6 +168,12 @@ if len(full_size.curves):
     plt.show()
 
 # %% [markdown]
+# The book's runs of this size are in bfloat16. Our baseline fits its whole training set, and ends about 3.5
+# points above the paper's 78.84, although it is untuned and on a JPEG copy. So our reading of the network is
+# not too weak, and it may well not be the paper's. Table 1's batch is four times as large, which could explain
+# part of the lead, but at the `desk` scale that change, at equal steps, costs the baseline only 0.3 points.
+# The difference between the two arms rests on one seed and one strength, so it gets no verdict.
+#
 # ## The paper's claims
 #
 # Each is judged by {ref}`the book's rule <verdict-rule>`. The first five are what the paper says about

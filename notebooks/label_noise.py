@@ -146,7 +146,7 @@ if len(results.tuning):
 
 # %% [markdown]
 # {ref}`The untuned runs at the paper's size <full-size>` have a noisy pair too, with settings carried over
-# by the same rule.
+# by the same rule. That pair has not been run.
 
 # %% tags=["hide-input"]
 Markdown(across_scales(noise=NOISE))
