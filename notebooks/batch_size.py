@@ -172,7 +172,10 @@ if len(full_size.curves):
 # points above the paper's 78.84, although it is untuned and on a JPEG copy. So our reading of the network is
 # not too weak, and it may well not be the paper's. Table 1's batch is four times as large, which could explain
 # part of the lead, but at the `desk` scale that change, at equal steps, costs the baseline only 0.3 points.
-# The difference between the two arms rests on one seed and one strength, so it gets no verdict.
+#
+# **JH shows no gain here:** it ends 0.2 points below the baseline, where Table 1 has it 2.6 above. That is one
+# seed, at one strength that was carried over, so it neither confirms nor refutes the paper. It does warn against
+# assuming that the `desk` gains carry over to full size.
 #
 # ## The paper's claims
 #

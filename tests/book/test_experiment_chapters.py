@@ -165,3 +165,14 @@ def test_what_is_said_of_augmentation_is_true_of_the_records():
         )
         assert round(baseline.mean - best) == lead
     assert f"took {sum(run.cpu_seconds for run in results.finished) / 3600:.0f} core-hours" in text
+
+
+def test_what_is_said_of_the_runs_at_full_size_is_true_of_the_records():
+    results = shipped_results("untuned", scale="paper")
+    baseline, jh = (measured(results, arm, noise=0.0).mean for arm in ("baseline", "jh"))
+    text = (CHAPTERS / "batch_size.py").read_text(encoding="utf-8").replace("\n# ", " ")
+    assert f"about {baseline - 78.84:.1f} points above" in text
+    assert f"{baseline - jh:.1f} points below the baseline" in text
+    for page in ("README.md", "book/intro.md"):
+        front = (CHAPTERS.parent / page).read_text(encoding="utf-8")
+        assert f"{jh:.1f}% against the baseline's {baseline:.1f}%" in front
