@@ -53,15 +53,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 RESULTS ?= pacutils-results
+SCALE ?= desk
 .PHONY: ship-records restore-records
 
 ship-records: $(INSTALLED)
-	$(BIN)/python -m tools.ship_records ship "$(RESULTS)"
+	$(BIN)/python -m tools.ship_records ship "$(RESULTS)" --scale $(SCALE)
 	$(BIN)/python -m tools.notebooks --force which_weights batch_size label_noise why_it_helps worth_it claims
 	$(BIN)/python -m tools.headlines
 
 restore-records: $(INSTALLED)
-	$(BIN)/python -m tools.ship_records restore "$(RESULTS)"
+	$(BIN)/python -m tools.ship_records restore "$(RESULTS)" --scale $(SCALE)
 
 .PHONY: gpu gpu-test gpu-bench gpu-run has-gpu
 

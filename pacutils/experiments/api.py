@@ -128,15 +128,24 @@ def run_experiment(
     ).run()
 
 
-def shipped_results(name: str, *, scale: str = BOOK_SCALE) -> ExperimentResults:
+def shipped_results(
+    name: str, *, scale: str = BOOK_SCALE, noise: float | None = None
+) -> ExperimentResults:
     """Return what the shipped records show of an experiment, whatever ``PACUTILS_SCALE`` says.
+
+    ``noise`` keeps only the cells with that share of wrong labels.
 
     Examples
     --------
     >>> shipped_results("weights", scale="smoke").missing[0]
     'baseline, batch size 256, fixed schedule'
     """
-    return results_from_shipped(name, experiment_cells(name, scale))
+    cells = experiment_cells(name, scale)
+    kept = [cell for cell in cells if noise in (None, cell.noise)]
+    if not kept:
+        levels = " or ".join(map(str, sorted({cell.noise for cell in cells})))
+        raise InputError(f"noise must be {levels} in {name}, but got {noise!r}.")
+    return results_from_shipped(name, kept)
 
 
 def scale_from_environment() -> str | None:

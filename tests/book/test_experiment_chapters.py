@@ -12,7 +12,7 @@ from pacutils.experiments.claims import EARLY_STOPPED, conditions, gains, measur
 from pacutils.experiments.claims.estimates import FINAL, Estimate
 from pacutils.experiments.plan.definitions import experiment_cells
 from pacutils.experiments.tables import signed
-from tests.book.leads import as_quoted, quoted_leads
+from tests.book.leads import as_quoted, augmented_gain, augmented_leads, quoted_leads
 from tests.experiments.invented import FINGERPRINT, diverged, invent, play
 
 CHAPTERS = Path(__file__).resolve().parents[2] / "notebooks"
@@ -115,17 +115,11 @@ def test_what_is_said_of_the_other_conditions_is_in_the_records():
     assert sum(value > 0 for gain in clean for value in gain.values) == 15
 
 
-def augmented_gain(arm, over, noise, **options):
-    results = shipped_results("comparison")
-    return rivals.gain(results, arm, over, noise=noise, schedule="augmented", **options)
-
-
 def test_the_leads_to_take_home_are_those_of_the_records():
     results = shipped_results("comparison")
     found = rivals.cheap_gains(results)
     noisy = [f"{arm}, 20% noise" for arm in ("JH", "Early stopping", "Weight decay")]
-    rivalries = [("baseline", 0.0), ("weight-decay", 0.2), ("baseline", 0.2)]
-    leads = [augmented_gain("best-jh", *rivalry).mean for rivalry in rivalries]
+    leads = [lead.mean for lead in augmented_leads()]
     leads += [found[name].mean for name in (*noisy, "Weight decay, clean labels")]
     assert re.findall(r"by (\d\.\d)", take_home("worth_it")) == [f"{lead:.1f}" for lead in leads]
     low, high = found["SAM, 20% noise"].interval
@@ -173,6 +167,3 @@ def test_what_is_said_of_the_runs_at_full_size_is_true_of_the_records():
     text = (CHAPTERS / "batch_size.py").read_text(encoding="utf-8").replace("\n# ", " ")
     assert f"about {baseline - 78.84:.1f} points above" in text
     assert f"{baseline - jh:.1f} points below the baseline" in text
-    for page in ("README.md", "book/intro.md"):
-        front = (CHAPTERS.parent / page).read_text(encoding="utf-8")
-        assert f"{jh:.1f}% against the baseline's {baseline:.1f}%" in front

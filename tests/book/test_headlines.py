@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from pacutils.experiments import shipped_results
-from pacutils.experiments.claims import rivals
-from tests.book.leads import as_quoted, quoted_leads
+from pacutils.experiments.claims import measured, rivals
+from tests.book.leads import as_quoted, augmented_leads, quoted_leads
 from tools.headlines import PAGES, PICTURE, PICTURED, TABLE, stamp, table
 
 REMEDY = "run `python -m tools.headlines`"
@@ -24,9 +24,12 @@ def test_the_picture_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_leads_in_the_prose_are_those_of_the_records(page):
     results = shipped_results("comparison")
-    leads = [rivals.gain(results, "j-every-4", "jh", noise=0.2)]
-    leads += [
-        rivals.gain(results, "best-jh", rival, noise=noise, schedule="augmented")
-        for rival, noise in [("baseline", 0.0), ("weight-decay", 0.2), ("baseline", 0.2)]
-    ]
+    leads = [rivals.gain(results, "j-every-4", "jh", noise=0.2), *augmented_leads()]
     assert quoted_leads(page.read_text(encoding="utf-8")) == [as_quoted(each) for each in leads]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_accuracies_at_full_size_are_those_of_the_records(page):
+    results = shipped_results("untuned", scale="paper")
+    baseline, jh = (measured(results, arm, noise=0.0).mean for arm in ("baseline", "jh"))
+    assert f"{jh:.1f}% against the baseline's {baseline:.1f}%" in page.read_text(encoding="utf-8")

@@ -100,6 +100,16 @@ def test_a_scale_is_shipped_in_bfloat16_or_in_float32_but_not_in_both(package, t
     assert (results.precision, results.missing) == ("bfloat16", [])
 
 
+def test_shipped_results_can_be_kept_to_one_level_of_noise(package, tmp_path):
+    fill(tmp_path / "runs", "untuned", "paper")
+    ship(tmp_path / "runs", "paper")
+    for noise in (0.0, 0.2):
+        results = shipped_results("untuned", scale="paper", noise=noise)
+        assert [record.settings.noise for record in results.records] == [noise, noise]
+    with pytest.raises(InputError, match=r"must be 0\.0 or 0\.2 in untuned, but got 20"):
+        shipped_results("untuned", scale="paper", noise=20)
+
+
 def test_records_that_no_plan_uses_any_more_go_only_when_asked(package, tmp_path, monkeypatch):
     fill(tmp_path / "clean", "weights", arms=["baseline"])
     monkeypatch.setattr(ship_records, "EXPERIMENTS", ["weights"])

@@ -6,6 +6,7 @@ from typing import Any
 from pacutils.experiments.api import shipped_results
 from pacutils.experiments.claims.estimates import (
     EARLY_STOPPED,
+    FINAL,
     Estimate,
     conditions,
     measured,
@@ -67,8 +68,13 @@ def verdict_table(claims: Iterable[Claim], results: ExperimentResults) -> str:
     return f"{table}\n\nAt the `{results.scale}` scale, on {results.data}."
 
 
-def across_scales(noise: float) -> str:
-    """Return the shipped untuned runs at the paper's size, beside the desk's with as many steps."""
+def across_scales(noise: float, columns: Mapping[str, tuple[str, float]] | None = None) -> str:
+    """Return the shipped untuned runs at the paper's size, beside the desk's with as many steps.
+
+    ``columns`` adds to the table, as in `overview`.
+    """
+    shown = {"test accuracy, %": (FINAL, 100.0), "stopped early": (EARLY_STOPPED, 100.0)}
+    shown |= columns or {}
     full_size = shipped_results("untuned", scale="paper")
     desk = shipped_results("label-noise" if noise else "batch-size")
     sources: dict[str, tuple[ExperimentResults, dict[str, Any]]] = {
@@ -78,13 +84,15 @@ def across_scales(noise: float) -> str:
     rows = [
         [
             f"{label}, {name}",
-            measured(results, arm, **where).as_level(),
-            measured(results, arm, **where, column=EARLY_STOPPED).as_level(),
+            *(
+                measured(results, arm, **where, column=column, factor=factor).as_level()
+                for column, factor in shown.values()
+            ),
         ]
         for name, (results, where) in sources.items()
         for arm, label in (("baseline", "Baseline"), ("jh", "JH"))
     ]
-    return markdown_table(["run", "test accuracy, %", "stopped early"], rows)
+    return markdown_table(["run", *shown], rows)
 
 
 def _shipped_scales(name: str) -> str:
