@@ -146,36 +146,42 @@ if len(estimators.summary):
 # ## At the paper's size
 #
 # The `desk` scale cannot show whether we read the paper's network correctly. For that we need the paper's
-# size: 45,000 images at 32×32 and the full widths. A run of that size takes a CPU core many hours, so the
-# experiment `untuned` has one seed of the baseline and one of JH, by the jet, and **tunes nothing**. Its
-# settings are fixed beforehand, by this rule:
+# size: 45,000 images at 32×32 and the full widths. A run of that size takes a CPU core hours, so the
+# experiment `untuned` has one seed of the baseline and one of JH, by the jet with one probe, and **tunes
+# nothing**. Its settings are fixed beforehand, by this rule:
 #
 # - Batch size 1024 for 40 epochs. That is 1,760 steps, as many as the runs of Table 1 take.
 # - The learning rate that the `desk` scale selected for as many steps, at its batch size 256.
 # - The strength selected there, divided by 4.2. The large network's JH starts that many times higher, so
 #   the penalty is the same share of the initial loss.
 #
-# The numbers to hold them against are Table 1's 78.84 and 81.46, which are tuned and on the original
-# images. Ours are on a JPEG copy.
+# That gives a rate of 0.01 and a strength of 4.8e-5. The numbers to hold the runs against are Table 1's
+# 78.84 and, with one probe, 81.19. Those are tuned and on the original images. Ours are on a JPEG copy.
 
 # %% tags=["hide-input"]
 Markdown(across_scales(noise=0.0))
 
-# %% mystnb={"figure": {"caption": "The runs at the paper's size, epoch by epoch. One untuned seed each.", "name": "fig-full-size-curves"}, "image": {"alt": "Training and validation accuracy against the epoch, for the baseline and JH."}} tags=["hide-input"]
-full_size = shipped_results("untuned", scale="paper")
+# %% mystnb={"figure": {"caption": "The runs at the paper's size with clean labels, epoch by epoch. One untuned seed each.", "name": "fig-full-size-curves"}, "image": {"alt": "Training and validation accuracy against the epoch, for the baseline and JH."}} tags=["hide-input"]
+full_size = shipped_results("untuned", scale="paper", noise=0.0)
 if len(full_size.curves):
     plot_learning_curves(full_size)
     plt.show()
 
 # %% [markdown]
 # The book's runs of this size are in bfloat16. Our baseline fits its whole training set, and ends about 3.5
-# points above the paper's 78.84, although it is untuned and on a JPEG copy. So our reading of the network is
-# not too weak, and it may well not be the paper's. Table 1's batch is four times as large, which could explain
-# part of the lead, but at the `desk` scale that change, at equal steps, costs the baseline only 0.3 points.
+# points above the paper's 78.84, although it is untuned and on a JPEG copy. It is even above the best JH of
+# Table 1, so there may be less left to gain. Our reading of the network is thus not too weak, but it may not
+# be the paper's. The lead could also come from Table 1's batch, which is four times as large. At the `desk`
+# scale that change, at equal steps and not tuned again, costs the baseline 0.3 points, but three seeds
+# allow up to 2.
 #
-# **JH shows no gain here:** it ends 0.2 points below the baseline, where Table 1 has it 2.6 above. That is one
-# seed, at one strength that was carried over, so it neither confirms nor refutes the paper. It does warn against
-# assuming that the `desk` gains carry over to full size.
+# **JH gains no test accuracy here:** it ends 0.2 points below the baseline, and 0.5 above it on the
+# validation set. The penalty did act. J and H end over 40 times lower, and the test loss is 0.54 against the
+# baseline's 0.97, though we have not asked how much of that a rescaling of the baseline's scores would give.
+#
+# This is one seed at one strength, so it neither confirms nor refutes the paper. At the `desk` scale four
+# times the strength did about as well on validation, and we have not tried that here. The pair does warn
+# against assuming that the `desk` gains carry over to full size.
 #
 # ## The paper's claims
 #
@@ -206,8 +212,9 @@ display(*paper.table_1(estimators))
 # :class: tip
 #
 # - On clean CIFAR-10 at our `desk` scale, without augmentation, JH changes the test accuracy by +2.5
-#   points on average over the batch sizes, and by +2.0 when both arms stop early. The gain is largest at
-#   the largest batch size.
+#   points on average over the batch sizes, and by +2.0 when both arms stop early. That is at 40 epochs,
+#   where the gain is largest at the largest batch size. At the smallest, both arms sit at ends of their grids.
+# - In one untuned pair at the paper's size, JH made J and H far smaller and gained no test accuracy.
 # - At a fixed number of epochs, a larger batch also means fewer steps. Look at the training accuracy
 #   before you blame sharpness.
 # - The long schedule gives back only part of the lost steps.

@@ -66,6 +66,10 @@ class TestEveryClaim:
         assert verdicts(chapter, "desk", diverged) - {"not tested"} == {"undecided at this scale"}
 
 
+def prose(chapter):
+    return (CHAPTERS / f"{chapter}.py").read_text(encoding="utf-8").replace("\n# ", " ")
+
+
 def take_home(chapter):
     text = (CHAPTERS / f"{chapter}.py").read_text(encoding="utf-8")
     return text.partition("Take home")[2].partition("## Exercises")[0]
@@ -143,7 +147,7 @@ def test_what_is_said_of_augmentation_is_true_of_the_records():
     decay = augmented_gain("weight-decay", "baseline", 0.2)
     beyond_decay = augmented_gain("best-jh", "weight-decay", 0.2)
     clean = [augmented_gain("best-jh", "baseline", 0.0, column=c) for c in (EARLY_STOPPED, FINAL)]
-    text = (CHAPTERS / "worth_it.py").read_text(encoding="utf-8").replace("\n# ", " ")
+    text = prose("worth_it")
     assert quoted_leads(text) == [as_quoted(each) for each in (decay, beyond_decay, *clean)]
     assert decay.mean > beyond_decay.mean
     for lead in (beyond_decay, clean[0]):
@@ -161,9 +165,20 @@ def test_what_is_said_of_augmentation_is_true_of_the_records():
     assert f"took {sum(run.cpu_seconds for run in results.finished) / 3600:.0f} core-hours" in text
 
 
-def test_what_is_said_of_the_runs_at_full_size_is_true_of_the_records():
-    results = shipped_results("untuned", scale="paper")
-    baseline, jh = (measured(results, arm, noise=0.0).mean for arm in ("baseline", "jh"))
-    text = (CHAPTERS / "batch_size.py").read_text(encoding="utf-8").replace("\n# ", " ")
-    assert f"about {baseline - 78.84:.1f} points above" in text
-    assert f"{baseline - jh:.1f} points below the baseline" in text
+def full_size_pair(noise):
+    runs = shipped_results("untuned", scale="paper", noise=noise).runs.set_index("arm")
+    return runs.loc["baseline"], runs.loc["jh"]
+
+
+def test_what_is_said_of_the_clean_runs_at_full_size_is_true_of_the_records():
+    (baseline, jh), text = full_size_pair(0.0), prose("batch_size")
+    test, validation = (100 * (jh[c] - baseline[c]) for c in (FINAL, "validation_accuracy"))
+    assert f"about {100 * baseline[FINAL] - 78.84:.1f} points above" in text
+    assert f"{-test:.1f} points below the baseline, and {validation:.1f} above" in text
+    assert f"{jh['test_loss']:.2f} against the baseline's {baseline['test_loss']:.2f}" in text
+    assert all(baseline[term] > 40 * jh[term] for term in ("test_J", "test_H"))
+
+    desk = shipped_results("batch-size")
+    small = measured(desk, "baseline", batch_size=256, schedule="fixed")
+    cost = small - measured(desk, "baseline", batch_size=1024, schedule="long")
+    assert f"{cost.mean:.1f} points, but three seeds allow up to {cost.interval[1]:.0f}." in text

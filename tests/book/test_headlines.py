@@ -32,4 +32,4 @@ def test_the_leads_in_the_prose_are_those_of_the_records(page):
 def test_the_accuracies_at_full_size_are_those_of_the_records(page):
     results = shipped_results("untuned", scale="paper")
     baseline, jh = (measured(results, arm, noise=0.0).mean for arm in ("baseline", "jh"))
-    assert f"{jh:.1f}% against the baseline's {baseline:.1f}%" in page.read_text(encoding="utf-8")
+    assert f"{jh:.2f}% against the baseline's {baseline:.2f}%" in page.read_text(encoding="utf-8")
