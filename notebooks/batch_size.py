@@ -146,7 +146,7 @@ if len(estimators.summary):
 # ## At the paper's size
 #
 # The `desk` scale cannot show whether we read the paper's network correctly. For that we need the paper's
-# size: 45,000 images at 32×32 and the full widths. A run of that size takes a CPU core hours, so the
+# size: 45,000 images at 32×32 and the full widths. A run of that size takes hours on a CPU, so the
 # experiment `untuned` has one seed of the baseline and one of JH, by the jet with one probe, and **tunes
 # nothing**. Its settings are fixed beforehand, by this rule:
 #
@@ -175,7 +175,7 @@ if len(full_size.curves):
 # scale that change, at equal steps and not tuned again, costs the baseline 0.3 points, but three seeds
 # allow up to 2.
 #
-# **JH gains no test accuracy here:** it ends 0.2 points below the baseline, and 0.5 above it on the
+# **JH gains no test accuracy here:** it ends 0.18 points below the baseline, and 0.54 above it on the
 # validation set. The penalty did act. J and H end over 40 times lower, and the test loss is 0.54 against the
 # baseline's 0.97, though we have not asked how much of that a rescaling of the baseline's scores would give.
 #

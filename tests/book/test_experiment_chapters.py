@@ -174,7 +174,7 @@ def test_what_is_said_of_the_clean_runs_at_full_size_is_true_of_the_records():
     (baseline, jh), text = full_size_pair(0.0), prose("batch_size")
     test, validation = (100 * (jh[c] - baseline[c]) for c in (FINAL, "validation_accuracy"))
     assert f"about {100 * baseline[FINAL] - 78.84:.1f} points above" in text
-    assert f"{-test:.1f} points below the baseline, and {validation:.1f} above" in text
+    assert f"{-test:.2f} points below the baseline, and {validation:.2f} above" in text
     assert f"{jh['test_loss']:.2f} against the baseline's {baseline['test_loss']:.2f}" in text
     assert all(baseline[term] > 40 * jh[term] for term in ("test_J", "test_H"))
 
