@@ -146,7 +146,8 @@ if len(results.tuning):
 
 # %% [markdown]
 # {ref}`The untuned runs at the paper's size <full-size>` have a noisy pair too, with settings carried over
-# by the same rule. That pair has not been run.
+# by the same rule. We have no result for it, so this chapter cannot say whether JH helps under noise
+# at full size. In the clean pair it gained no test accuracy.
 
 # %% tags=["hide-input"]
 Markdown(across_scales(noise=NOISE))
