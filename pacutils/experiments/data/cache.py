@@ -16,7 +16,7 @@ from pacutils.experiments.data.source import PARTS
 
 # Raise it when the stored arrays, their order or their naming change. It is part of the file's
 # name, so two versions of the package can share a cache.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def cache_folder() -> Path:

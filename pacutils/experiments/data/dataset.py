@@ -33,7 +33,8 @@ class Dataset:
     class_names
         The name of each class number, where the source has names.
     validation_images, validation_labels
-        The source's own validation part, or None if it has none.
+        The source's own validation part, or one held out because training images repeat. If None,
+        a run takes its own from the training part.
     notes
         A sentence for each thing that loading converted, left out or decided.
 

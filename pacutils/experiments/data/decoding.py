@@ -24,10 +24,9 @@ from pacutils.experiments.data.parts import (
     TEST,
     TRAIN,
     VALIDATION,
-    hold_out,
+    divide,
     number_classes,
     number_parts,
-    separate,
 )
 from pacutils.experiments.data.pixels import resize
 from pacutils.experiments.data.source import LEAST_BYTES, Source, check_size, some
@@ -88,9 +87,7 @@ def _read(files: Files, size: int | None) -> Dataset:
     notes += [f"{n:,} of the {len(images):,} images: {what}." for what, n in conversions.items()]
 
     ranks = np.unique(digests(images), return_inverse=True)[1]
-    if TEST not in parts:
-        hold_out(parts, ranks, labels, notes)
-    separate(parts, ranks, where, notes)
+    divide(parts, ranks, labels, where, notes)
     order, kind = np.lexsort((ranks, labels)), np.dtype((np.uint8, images[0].shape))
     train, validation, test = (
         Examples(np.fromiter((images[row] for row in rows), kind, len(rows)), labels[rows])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pacutils.errors import InputError
 from pacutils.experiments.data import cifar
 from pacutils.experiments.data.source import PARTS, Source, some
+from pacutils.experiments.scales import SCALES
 
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(len(PARTS) + 1)
 Numbers = NDArray[np.int64]
@@ -58,39 +59,58 @@ def number_parts(
     return parts
 
 
-def hold_out(parts: Numbers, ranks: Numbers, labels: Numbers, notes: list[str]) -> None:
-    """Move a fifth of each class to the test part. Equal images have equal ranks."""
-    order = np.argsort(labels)
+def divide(
+    parts: Numbers, ranks: Numbers, labels: Numbers, where: object, notes: list[str]
+) -> None:
+    """Change ``parts`` so that no image is scored if it is trained on. Equal images rank alike."""
+    if TEST not in parts:
+        _hold_out(TEST, parts, ranks, labels, one_in=5)
+        if TEST not in parts:
+            raise InputError(f"No class of {where} has two different images; give more.")
+        notes.append(
+            "There is no labelled test part, so a fifth of each class was held out as one "
+            f"({(parts == TEST).sum():,} of the {len(parts):,} images)."
+        )
+    repeated = _leave_out_repeats(TEST, [TRAIN], parts, ranks, notes)
+    if TEST not in parts:
+        raise InputError(
+            f"All {repeated:,} test images of {where} are in the training part too; "
+            "give others, or no test part."
+        )
+    _leave_out_repeats(VALIDATION, [TRAIN, TEST], parts, ranks, notes)
+
+    # A run draws its validation rows at random, which would part an image from its copies.
+    trained = ranks[parts == TRAIN]
+    if VALIDATION not in parts and (copies := len(trained) - len(np.unique(trained))):
+        one_in = max(5, len(trained) // SCALES["full"].validation_size)
+        _hold_out(VALIDATION, parts, ranks, labels, one_in)
+        _leave_out_repeats(VALIDATION, [TRAIN], parts, ranks, notes)
+        if VALIDATION not in parts:
+            raise InputError(f"{where} has too few different training images to validate on.")
+        notes.append(
+            f"{copies:,} training images repeat others, so {(parts == VALIDATION).sum():,} were "
+            "held out as a validation part, each with its copies."
+        )
+
+
+def _hold_out(part: int, parts: Numbers, ranks: Numbers, labels: Numbers, one_in: int) -> None:
+    """Move a share of each class's different training images, with their copies, to a part."""
+    training = np.flatnonzero(parts == TRAIN)
+    order = training[np.argsort(labels[training])]
     for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         places = np.unique(ranks[rows], return_inverse=True)[1]
         # Not the first, so that a class of one image keeps it for training.
-        parts[rows[places % 5 == 1]] = TEST
-    notes.append(
-        "There is no labelled test part, so a fifth of each class was held out as one "
-        f"({(parts == TEST).sum():,} of the {len(parts):,} images)."
-    )
+        parts[rows[places % one_in == 1]] = part
 
 
-def separate(parts: Numbers, ranks: Numbers, where: object, notes: list[str]) -> None:
-    """Leave out the test images that are trained on, and the validation images in either part."""
-    if TEST not in parts:
-        raise InputError(f"No class of {where} has two different images; give more.")
-    for part, others in ((TEST, [TRAIN]), (VALIDATION, [TRAIN, TEST])):
-        repeated = (parts == part) & np.isin(ranks, ranks[np.isin(parts, others)])
-        parts[repeated] = LEFT_OUT
-        if TEST not in parts:
-            raise InputError(
-                f"All {repeated.sum():,} test images of {where} are in the training part too; "
-                "give others, or no test part."
-            )
-        if repeated.any():
-            notes.append(
-                f"Left out, as they are in another part too: {repeated.sum():,} of the "
-                f"{PARTS[part]} images."
-            )
-    trained = ranks[parts == TRAIN]
-    if VALIDATION not in parts and (copies := len(trained) - len(np.unique(trained))):
+def _leave_out_repeats(
+    part: int, others: list[int], parts: Numbers, ranks: Numbers, notes: list[str]
+) -> int:
+    """Leave out the images of a part that the others have too, and return their number."""
+    repeated = (parts == part) & np.isin(ranks, ranks[np.isin(parts, others)])
+    parts[repeated] = LEFT_OUT
+    if count := int(repeated.sum()):
         notes.append(
-            f"{copies:,} training images repeat others, which can flatter the validation accuracy "
-            "but not the test accuracy; a validation part of your own avoids that."
+            f"Left out, as they are in another part too: {count:,} of the {PARTS[part]} images."
         )
+    return count

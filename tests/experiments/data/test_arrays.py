@@ -81,7 +81,7 @@ def test_the_names_of_parts(tmp_path, images, labels):
 
 
 def test_no_image_changes_the_scale_of_another(tmp_path):
-    dark = IMAGES[:9] // 255
+    dark = IMAGES[:9] // 128
     arrays = {"x_train": dark.astype(int), "x_test": IMAGES[9:] / 255}
     dataset = load_noted(save(tmp_path, y_train=LABELS[:9], y_test=LABELS[9:], **arrays))
     assert set(map(bytes, dataset.train_images)) == set(map(bytes, dark))

@@ -3,8 +3,10 @@ import tarfile
 import numpy as np
 import pytest
 
+from pacutils.experiments import RunSettings
 from pacutils.experiments.data import load_images
 from pacutils.experiments.data.loaders import load_data
+from pacutils.experiments.training.splits import make_splits
 from tests.experiments.data.copies import assert_refused, encode, load_noted, write
 
 
@@ -65,6 +67,29 @@ def test_a_fifth_is_held_out_by_content_and_copies_stay_together(tmp_path):
     assert set(map(bytes, doubled.test_images)) == set(map(bytes, dataset.test_images))
     assert not set(map(bytes, doubled.test_images)) & set(map(bytes, doubled.train_images))
     assert "24 training images repeat others" in doubled.notes[-1]
+
+
+@pytest.mark.parametrize("test_part", [False, True])
+def test_a_run_validates_on_no_copy_of_an_image_that_it_trains_on(tmp_path, test_part):
+    files = tree("train/cat", "train/dog", "test/cat", "test/dog", each=20)
+    files = {name: image for name, image in files.items() if test_part or "train" in name}
+    files |= {f"{n}{i}.png": files[n] for n in files if "train/dog" in n for i in range(3)}
+    files |= {f"train/cat/also{i}.png": files[f"train/dog/{i}.png"] for i in range(10)}
+    path = write(tmp_path / "oversampled", files)
+    for dataset in (load_noted(path), load_noted(path)):
+        splits = make_splits(RunSettings.at_scale("smoke", batch_size=8), dataset)
+        train, validation, test = (
+            {image.numpy().tobytes() for image in part.images}
+            for part in (splits.train, splits.validation, splits.test)
+        )
+        assert set(splits.validation.labels.tolist()) == {0, 1}
+        assert len(train | validation | test) == len(train) + len(validation) + len(test)
+
+
+def test_training_images_that_are_all_copies_leave_nothing_to_validate_on(tmp_path, cache):
+    files = tree("train/cat", "train/dog", "test/cat", "test/dog", each=1)
+    path = write(tmp_path / "data", files | {f"{name}.png": files[name] for name in files})
+    assert_refused(path, cache, "too few different training images", load_images)
 
 
 def test_a_file_added_again_to_an_archive_counts_once(tmp_path):
