@@ -142,7 +142,7 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # and a tie goes to the value that was tried first. Remember that we picked this network after seeing JH gain on
 # it, on the same test images: the gain may be somewhat high, and other networks need not share it.
 #
-# **Whether the gain grows with the batch size is open at this scale,** since 256 and 1024 have not been run.
+# **Whether the gain grows with the batch size is open at this scale,** since JH has not been run at 256 or 1024.
 #
 # (batch-size-at-desk)=
 # ## On a quarter of CIFAR-10

@@ -67,7 +67,7 @@ def verdicts(judge, *experiments):
 # Training takes 40 epochs. *Longer training* gives larger batches more epochs, to make up for some of the
 # steps that they lose. The evidence is in {ref}`batch-size`.
 #
-# At `full`, batch size 4096 has been run. **There JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at the last epoch.
+# At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at the last epoch.
 # Stopped early it is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`.
 
 # %% tags=["hide-input"]

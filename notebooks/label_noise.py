@@ -154,6 +154,9 @@ if len(results.summary):
 display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if claim.run))
 
 # %% [markdown]
+# **Whether JH gains more under noise is open at this scale.** The shipped runs only tune the baseline's learning
+# rate at batch size 4096, and none has JH. The rest of this chapter uses less data.
+#
 # (noise-at-desk)=
 # ## On a quarter of CIFAR-10
 #
@@ -232,6 +235,7 @@ display(*claims[2:])
 # :::
 
 # %% tags=["hide-input"]
+assert shipped_results("label-noise", scale="full").summary.empty
 glue(
     noisy_gain=pooled(claims[0].differences.values()).as_difference(),
     noisy_early_gain=pooled(claims[0].stopped_early.values()).as_difference(),

@@ -199,7 +199,8 @@ glue(
 # - **Within a setting:** we find $\tau$ in each of the {glue:text}`large_setting_count` settings that have five recipes or
 #   more, and take the t interval of those values.
 # - **Across settings:** we pair only recipes from different settings, and give each pair of settings the same
-#   weight. The interval comes from leaving out one setting at a time, the jackknife.
+#   weight. The interval comes from leaving out one setting at a time, the jackknife. A setting with one
+#   recipe counts as much as any other, so a few runs can move these results.
 
 # %%
 recipes = smoothness.recipes()
@@ -283,7 +284,7 @@ for _, group in recipes.groupby("penalised"):
     low, high = smoothness.within(group, "J", "test_error").interval
     assert low < 0 < high
 
-# %% [markdown]#
+# %% [markdown]
 # We planned this analysis with the `desk` runs in view. Its correlations are among the recipes that our
 # searches happened to try, and none shows a cause. The
 # settings share their images and their seeds, which the intervals do not cover, and they are not widened
