@@ -76,6 +76,9 @@ def climb(forms: tuple[Form, ...], score: Callable[[list[Point]], list[float]]) 
     side. A tie goes to the point that was tried first.
     """
     points = [Point(form, (0,) * len(form.axes)) for form in forms]
+    if len(forms) == 1:
+        # These are tried whatever the start scores, so no worker need wait for it.
+        points += points[0].neighbours(0)
     scores = score(list(points))
     while True:
         best = points[scores.index(max(scores))]

@@ -36,6 +36,12 @@ def test_each_search_stops_at_an_inner_peak_and_the_winner_gets_three_seeds():
     }
 
 
+def test_a_search_starts_its_first_three_trials_side_by_side():
+    waiting = remaining_runs(experiment_cells("batch-size", "full", batch_sizes=[4096]), {}.get)
+    ready = [run.settings.learning_rate for run in waiting if not run.undecided]
+    assert ready == [0.0215, 0.01, 0.0464]
+
+
 @pytest.mark.parametrize(("peak", "ends"), [((1, 1), (0.1, 5e-4)), ((1e-9, 1e-9), (0.001, 1e-5))])
 def test_a_search_stops_at_the_end_of_the_papers_range_and_says_so(peak, ends):
     cells = experiment_cells("label-noise", "full", batch_sizes=[4096])
