@@ -42,7 +42,9 @@ from IPython.display import Markdown, display
 
 from pacutils.experiments import RunSettings, run_experiment, shipped_results, train
 from pacutils.experiments.claims import (
+    EARLY_STOPPED,
     gain_table,
+    measured,
     measurement_table,
     overview,
     paper,
@@ -154,8 +156,13 @@ if len(results.summary):
 display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if claim.run))
 
 # %% [markdown]
-# **Whether JH gains more under noise is open at this scale.** The shipped runs only tune the baseline's learning
-# rate at batch size 4096, and none has JH. The rest of this chapter uses less data.
+# **At batch size 4096, the baseline memorises.** It fits over 99.9% of the wrong training labels. Its test accuracy, averaged
+# over three seeds, ends at {glue:text}`full_noisy_baseline`%, against {glue:text}`full_clean_baseline`% with clean labels.
+# {term}`Early stopping <early stopping>` closes about half of that gap. So JH must also be compared with a baseline that
+# stops early.
+#
+# **Whether JH gains more with noisy labels than with clean ones is open at this scale,** since its strength is not yet
+# chosen. The rest of this chapter uses less data.
 #
 # (noise-at-desk)=
 # ## On a quarter of CIFAR-10
@@ -235,8 +242,16 @@ display(*claims[2:])
 # :::
 
 # %% tags=["hide-input"]
-assert shipped_results("label-noise", scale="full").summary.empty
+full = shipped_results("label-noise", scale="full")
+assert set(full.summary["arm"]) == {"baseline"} and set(full.summary["batch_size"]) == {4096}
+baseline = partial(measured, arm="baseline", batch_size=4096, schedule="fixed")
+last, early = baseline(full).mean, baseline(full, column=EARLY_STOPPED).mean
+clean = baseline(shipped_results("batch-size", scale="full")).mean
+assert baseline(full, column="wrong_labels_fitted").mean > 99.9
+assert 0.4 < (early - last) / (clean - last) < 0.6
 glue(
+    full_noisy_baseline=f"{last:.1f}",
+    full_clean_baseline=f"{clean:.1f}",
     noisy_gain=pooled(claims[0].differences.values()).as_difference(),
     noisy_early_gain=pooled(claims[0].stopped_early.values()).as_difference(),
 )
