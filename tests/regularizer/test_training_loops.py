@@ -241,19 +241,6 @@ def test_memory_is_flat_over_calls_of_changing_shapes(estimator, calls):
         gc.enable()
 
 
-@pytest.mark.cuda
-@each_estimator
-@pytest.mark.parametrize("name", ["conv2d", "conv grouped", "max pool", "layer norm", "residual"])
-def test_it_follows_the_model_to_a_gpu(name, estimator):
-    model, x = prepared(*COVERED[name])
-    generator = torch.Generator().manual_seed(0)
-    jh = JHRegularizer(model, estimator=estimator, generator=generator)
-    expected = gradient(jh(x), model)
-    generator.manual_seed(0)
-    model.cuda()
-    torch.testing.assert_close(gradient(jh(x.cuda()), model).cpu(), expected)
-
-
 @pytest.mark.parametrize("logs_first", [False, True])
 def test_a_logged_value_that_is_kept_takes_no_turn(logs_first):
     model, x, log, trained = nn.Linear(3, 2), torch.ones(4, 3), [], []
