@@ -77,7 +77,7 @@ def finish(figure: Figure, results: "ExperimentResults", note: str | None = None
     cells, summary = results.cells, results.summary
     notes = [note or describe_spread(cells["seeds"].iloc[0])] if len(summary) else []
     for heading, named in (
-        ("Not yet run", cells[~cells["complete"]]),
+        ("Not yet complete", cells[~cells["complete"]]),
         ("Diverged", summary[summary["diverged"].astype(bool)]),
         ("Tuned to an end of its range", summary[summary["on_edge"] != ""]),
     ):

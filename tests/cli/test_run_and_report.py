@@ -65,7 +65,7 @@ def test_too_little_memory_is_an_error_before_training(pacutils, monkeypatch, tm
 
 def test_a_time_limit_too_short_for_anything_says_so(pacutils):
     status, output, errors = pacutils("run controls --scale smoke --arm baseline --minutes 1e-9")
-    assert (status, "Not yet run (1 of 1 cells)" in output) == (0, True)
+    assert (status, "Not yet complete (1 of 1 cells)" in output) == (0, True)
     assert "0 runs finished, 4 to go" in errors.splitlines()[-1]
     assert "allow more minutes" in errors
 
@@ -150,7 +150,7 @@ def test_a_report_has_the_seeds_batch_sizes_and_estimator_of_a_run(pacutils, tmp
     monkeypatch.setattr("pacutils.cli.report._save", lambda *arguments: None)
     choices = "--seeds 5 --batch-size 100 --estimator reverse"
     table = pacutils(f"run controls --scale smoke {choices}")[1]
-    assert "reverse estimator" in table and "Not yet run" not in table
+    assert "reverse estimator" in table and "Not yet complete" not in table
     assert pacutils("report controls")[1] == table
     (request,) = tmp_path.glob("mine/requests/*")
     request.write_text("{")
@@ -171,9 +171,9 @@ def test_a_report_keeps_data_sets_apart_and_goes_on_past_a_damaged_record(
     first, second = output.split("\n\n")
     assert "invented data" in first
     cells = len(experiment_cells("controls", "desk"))
-    assert f"Not yet run ({cells - 1} of {cells} cells)" in first
+    assert f"Not yet complete ({cells - 1} of {cells} cells)" in first
     assert "other data" in second
-    assert f"Not yet run ({cells} of {cells} cells)" in second
+    assert f"Not yet complete ({cells} of {cells} cells)" in second
     assert "broken.json is damaged" in errors
     (folder,) = (tmp_path / "figures").iterdir()
     assert len(list(folder.glob("controls*.png"))) == 4

@@ -45,7 +45,7 @@ def test_points_and_bars_are_the_summary_and_a_missing_size_is_named():
     np.testing.assert_allclose(
         early.get_ydata()[1:].astype(float), 100 * rows["early_stopped_accuracy"]
     )
-    assert "Not yet run: batch size 64." in note(figure)
+    assert "Not yet complete: batch size 64." in note(figure)
 
 
 def test_an_arm_without_a_result_keeps_its_row_and_says_why():
@@ -145,4 +145,4 @@ def test_every_figure_draws_and_names_scale_data_and_what_is_missing(plot, parti
     figure = plot(partial_results)
     figure.draw_without_rendering()
     assert "desk scale, invented" in figure.get_suptitle()
-    assert "Not yet run" in note(figure)
+    assert "Not yet complete" in note(figure)

@@ -254,7 +254,7 @@ class ExperimentResults:
         if len(differences := self.differences):
             lines += difference_lines(differences)
         if self.missing:
-            lines.append(f"Not yet run ({len(self.missing)} of {len(self._states)} cells):")
+            lines.append(f"Not yet complete ({len(self.missing)} of {len(self._states)} cells):")
             lines += [f"  {cell}" for cell in self.missing]
         lines.append(f"{len(self.records)} runs, digest {self.digest}")
         return "\n".join(lines)

@@ -37,7 +37,9 @@ def overview(
         parts.append(markdown_table(header, rows))
         parts.append(f"{note} {EDGE_NOTE}" if any(results.summary["on_edge"]) else note)
     if len(complete) < len(cells):
-        parts.append(f"**Not yet run:** {_missing([(name, cell) for name, _, cell in cells])}.")
+        parts.append(
+            f"**Not yet complete:** {_missing([(name, cell) for name, _, cell in cells])}."
+        )
     return "\n\n".join(parts)
 
 

@@ -234,7 +234,7 @@ def test_with_every_cell_the_gains_are_paired_and_no_run_counts_twice():
     text = overview(results)
     assert "10 of 10 results" in text
     assert results.digest in text
-    assert "Not yet run" not in text
+    assert "Not yet complete" not in text
     rows = [line.split(" | ") for line in text.replace("\u00a0", " ").splitlines() if "|" in line]
     assert len(rows) == 2 + 10
     assert rows[-1][:2] == ["| JH, batch 1024, 160 epochs", "53.1 ± 10.1"]
@@ -256,7 +256,7 @@ def test_missing_and_diverged_cells_are_named_and_give_no_number():
     timed = overview(results, {"time": ("cpu_seconds", 60)}).replace("\u00a0", " ")
     [row] = [line for line in timed.splitlines() if line.startswith("| Early stopping")]
     assert row.split(" | ")[3] == "60.0 ± 0.0"
-    assert "**Not yet run:** “JH”, “Weight decay”, “J without H”" in text
+    assert "**Not yet complete:** “JH”, “Weight decay”, “J without H”" in text
 
 
 def test_without_records_there_is_no_table():

@@ -318,7 +318,7 @@ def test_a_worker_runs_the_named_code_and_the_report_needs_none(
 
     line = "run untuned --scale smoke --network mine:build --penalty mine:penalty --keep-weights"
     table = pacutils(f"{line} --workers 1").out
-    assert ("mine:build" in table, "Not yet run" in table) == (True, False)
+    assert ("mine:build" in table, "Not yet complete" in table) == (True, False)
     assert len(list(tmp_path.glob("results/weights/*"))) == 6
     assert "all 6 runs are finished" in pacutils(line).err
     edit("late", "mean", "amax")

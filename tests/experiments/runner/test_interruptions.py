@@ -157,7 +157,7 @@ def test_a_time_limit_ends_a_stuck_worker_and_the_next_call_goes_on(
     left = 4 - len(half_done.keys())
     assert f"finished, {left} to go" in errors.partition("Stopped at the time limit")[2]
     assert "The same command goes on" in errors
-    assert "Not yet run (1 of 1 cells)" in table
+    assert "Not yet complete (1 of 1 cells)" in table
     run_here(half_done.folder)
     assert outcomes(half_done.folder) == outcomes(undisturbed)
 
