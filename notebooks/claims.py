@@ -77,6 +77,9 @@ verdicts(paper.figure_3, "batch-size")
 # ## Figure 4: label noise
 #
 # A fifth of the training and validation labels are wrong. The evidence is in {ref}`label-noise`.
+#
+# At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch,
+# far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_4, "label-noise", "batch-size")

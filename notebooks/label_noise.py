@@ -43,6 +43,7 @@ from IPython.display import Markdown, display
 from pacutils.experiments import RunSettings, run_experiment, shipped_results, train
 from pacutils.experiments.claims import (
     EARLY_STOPPED,
+    FINAL,
     gain_table,
     measured,
     measurement_table,
@@ -158,11 +159,22 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # %% [markdown]
 # **At batch size 4096, the baseline memorises.** It fits over 99.9% of the wrong training labels. Its test accuracy, averaged
 # over three seeds, ends at {glue:text}`full_noisy_baseline`%, against {glue:text}`full_clean_baseline`% with clean labels.
-# {term}`Early stopping <early stopping>` closes about half of that gap. So JH must also be compared with a baseline that
-# stops early.
+# {term}`Early stopping <early stopping>` closes about half of that gap.
 #
-# **Whether JH gains more with noisy labels than with clean ones is open at this scale,** since its strength is not yet
-# chosen. The rest of this chapter uses less data.
+# **JH prevents most of the memorising, and beats early stopping.** It fits {glue:text}`full_jh_fitted`% of the wrong labels. It gains
+# {glue:text}`full_noisy_gain` points at the last epoch, and {glue:text}`full_noisy_early_gain` when both runs stop early.
+#
+# **The gain is larger than with clean labels,** as the paper says: by {glue:text}`full_extra_gain` points at the last epoch, and by
+# {glue:text}`full_extra_early_gain` stopped early.
+#
+# Three things limit these findings.
+#
+# - **The baseline's search is local.** It tried rates from 0.01 to 0.046, and judged them at the last epoch. The lowest of the
+#   paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
+#   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
+# - **The strength matters.** It is an inner peak of its search, and a factor of 2.2 either way costs over five points on validation.
+# - **This is one batch size, on a network that we chose after seeing JH gain on it,** with wrong labels too. Weight decay and the
+#   other {ref}`rivals <worth-it>` have not been run at this scale.
 #
 # (noise-at-desk)=
 # ## On a quarter of CIFAR-10
@@ -232,8 +244,10 @@ display(*claims[2:])
 # :::{admonition} Take home
 # :class: tip
 #
-# - On a quarter of CIFAR-10 with 20% wrong labels, JH gains {glue:text}`noisy_gain` points at the last epoch.
-# - Early stopping closes most of that gap. When both stop early JH gains {glue:text}`noisy_early_gain`,
+# - On all of CIFAR-10 with 20% wrong labels, at batch size 4096, JH gains {glue:text}`full_noisy_gain` points at the last
+#   epoch, far more than on clean labels. Early stopping leaves {glue:text}`full_noisy_early_gain` of that. We chose the
+#   network after seeing it gain.
+# - On a quarter of CIFAR-10 it gains {glue:text}`noisy_gain`, and {glue:text}`noisy_early_gain` when both stop early, which is
 #   about as much as on clean labels. With wider tuning, {ref}`worth-it` finds no clear gain.
 # - Under uniform noise, accuracy on noisy labels is a rising line in the clean accuracy. Tuning needs
 #   no clean labels.
@@ -242,16 +256,45 @@ display(*claims[2:])
 # :::
 
 # %% tags=["hide-input"]
-full = shipped_results("label-noise", scale="full")
-assert set(full.summary["arm"]) == {"baseline"} and set(full.summary["batch_size"]) == {4096}
-baseline = partial(measured, arm="baseline", batch_size=4096, schedule="fixed")
-last, early = baseline(full).mean, baseline(full, column=EARLY_STOPPED).mean
-clean = baseline(shipped_results("batch-size", scale="full")).mean
-assert baseline(full, column="wrong_labels_fitted").mean > 99.9
-assert 0.4 < (early - last) / (clean - last) < 0.6
+full, clean = (shipped_results(name, scale="full") for name in ("label-noise", "batch-size"))
+assert list(full.summary["batch_size"]) == [4096, 4096]
+at_4096 = partial(measured, batch_size=4096, schedule="fixed")
+last, early = (at_4096(full, "baseline", column=c).mean for c in (FINAL, EARLY_STOPPED))
+without_noise = at_4096(clean, "baseline").mean
+assert at_4096(full, "baseline", column="wrong_labels_fitted").mean > 99.9
+assert 0.4 < (early - last) / (without_noise - last) < 0.6
+
+helps, helps_more = paper.figure_4(full, clean)[:2]
+gain, early_gain, extra, early_extra = (
+    each["batch size 4096"]
+    for claim in (helps, helps_more)
+    for each in (claim.differences, claim.stopped_early)
+)
+assert (
+    min(each.interval[0] for each in (gain, early_gain, extra, early_extra)) > 0
+    and not gain.on_edge
+)
+weaker, chosen, stronger = full.trials.query("arm == 'jh'").sort_values("strength")[
+    "validation_accuracy"
+]
+assert chosen - max(weaker, stronger) > 0.05
+by_rate = {
+    run.settings.learning_rate: run
+    for run in shipped_results("controls", scale="full").records
+    if run.settings.seed == run.settings.strength == 0
+}
+assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
+assert by_rate[0.001].measurements["wrong_labels_fitted"] > 0.9
 glue(
+    full_slow_validation=f"{100 * by_rate[0.001].validation_accuracy:.1f}",
+    full_chosen_validation=f"{100 * by_rate[0.0215].validation_accuracy:.1f}",
     full_noisy_baseline=f"{last:.1f}",
-    full_clean_baseline=f"{clean:.1f}",
+    full_clean_baseline=f"{without_noise:.1f}",
+    full_jh_fitted=round(at_4096(full, "jh", column="wrong_labels_fitted").mean),
+    full_noisy_gain=gain.as_difference(),
+    full_noisy_early_gain=early_gain.as_difference(),
+    full_extra_gain=extra.as_difference(),
+    full_extra_early_gain=early_extra.as_difference(),
     noisy_gain=pooled(claims[0].differences.values()).as_difference(),
     noisy_early_gain=pooled(claims[0].stopped_early.values()).as_difference(),
 )

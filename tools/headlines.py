@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacutils.experiments import ExperimentResults, shipped_results
 from pacutils.experiments.certification import shipped_study
-from pacutils.experiments.claims import gains, rivals
+from pacutils.experiments.claims import EARLY_STOPPED, gains, rivals
 from pacutils.plots import plot_accuracy_against_cost, use_style
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,8 +26,9 @@ FINDINGS = """
 - **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096,** on a small network
   that we chose after seeing it gain. Our one untuned try on a wider one gained nothing
   ([batch size]({chapters}/batch_size.ipynb)).
-- **With wrong labels, stopping early does about as well as JH:** tuned alike and both stopped
-  early, they are {noisy:.1f} points apart ([is it worth it?]({chapters}/worth_it.ipynb)).
+- **With a fifth of the labels wrong it adds {noisy:.1f} points, even to stopping early**
+  ([label noise]({chapters}/label_noise.ipynb)). On less data, with wider tuning, that lead was
+  unclear ([is it worth it?]({chapters}/worth_it.ipynb)).
 - **Try JH's first term alone, on every fourth step,** which is far cheaper and added {cheap:.1f}
   points even on top of augmentation ([our verdicts and advice]({chapters}/claims.ipynb)).
 
@@ -38,11 +39,12 @@ def findings(chapters: str) -> str:
     """Return the list of findings, with the shipped records' numbers and links into a folder."""
     heads = {fit["task"]: fit["certificate"] for fit in shipped_study("cifar10-backbone").fits}
     fair = shipped_results("comparison")
+    clean, noisy = (shipped_results(name, scale="full") for name in ("batch-size", "label-noise"))
     return FINDINGS.format(
         chapters=chapters,
         bound=math.ceil(100 * heads["data-free prior"]),
-        clean=gains(shipped_results("batch-size", scale="full"), "jh")["batch size 4096"].mean,
-        noisy=abs(rivals.gain(fair, "jh", "early-stopping", noise=0.2).mean),
+        clean=gains(clean, "jh")["batch size 4096"].mean,
+        noisy=gains(noisy, "jh", column=EARLY_STOPPED)["batch size 4096"].mean,
         cheap=rivals.gain(fair, "best-jh", "baseline", noise=0.0, schedule="augmented").mean,
     )
 
