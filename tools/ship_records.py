@@ -29,17 +29,16 @@ def planned_keys(scale: str, find: Finder) -> dict[str, list[str]]:
     return keys
 
 
-def ship(folder: Path, set_name: str, *, prune: bool = False) -> None:
+def ship(folder: Path, scale: str, *, prune: bool = False) -> None:
     """Add the folder's runs to the shipped ones, and rewrite the manifest."""
-    scale = shipped.SETS[set_name]
-    source, target = RecordStore(folder), shipped.shipped_store(set_name)
+    source, target = RecordStore(folder), shipped.shipped_store(scale)
     offered, problems = readable_records(folder)
     if problems:
         raise InputError(problems[0])
     offered = [record for record in offered if record.settings.scale == scale]
     if not offered:
         raise InputError(f"{folder} holds no records at the {scale} scale.")
-    present = {record.key: record for record in shipped.shipped_records(set_name)}
+    present = {record.key: record for record in shipped.shipped_records(scale)}
     # Listed last, so that a shipped record wins over a second run of the same settings.
     groups = comparable_groups([*offered, *present.values()])
     if len(groups) != 1:
@@ -68,7 +67,7 @@ def ship(folder: Path, set_name: str, *, prune: bool = False) -> None:
         experiments=experiments,
         digests={key: shipped.file_digest(target.record_path(key)) for key in wanted},
     )
-    write_atomically(shipped.manifest_path(set_name), manifest.to_json().encode())
+    write_atomically(shipped.manifest_path(scale), manifest.to_json().encode())
     for key in obsolete:
         target.record_path(key).unlink()
 
@@ -80,15 +79,15 @@ def ship(folder: Path, set_name: str, *, prune: bool = False) -> None:
         print(f"{name}: {sum(state.complete for state in states)} of {len(states)} cells")
 
 
-def restore(folder: Path, set_name: str) -> None:
+def restore(folder: Path, scale: str) -> None:
     """Copy the shipped records that the folder lacks into it."""
-    source, target = shipped.shipped_store(set_name), RecordStore(folder)
-    keys = [record.key for record in shipped.shipped_records(set_name)]
+    source, target = shipped.shipped_store(scale), RecordStore(folder)
+    keys = [record.key for record in shipped.shipped_records(scale)]
     lacking = [key for key in keys if not target.record_path(key).exists()]
     for key in lacking:
         write_atomically(target.record_path(key), source.record_path(key).read_bytes())
     print(f"Copied {len(lacking)} of {len(keys)} shipped records to {folder}.")
-    if manifest := shipped.read_manifest(set_name):
+    if manifest := shipped.read_manifest(scale):
         print(f"They count only on {manifest.data} with the fingerprint {manifest.fingerprint}.")
 
 
@@ -98,7 +97,7 @@ def main() -> None:
     )
     parser.add_argument("action", choices=["ship", "restore"])
     parser.add_argument("folder", type=Path, help="the results folder")
-    parser.add_argument("--scale", choices=shipped.SETS, default="desk")
+    parser.add_argument("--scale", choices=["desk", "full", "paper"], default="desk")
     parser.add_argument("--prune", action="store_true", help="remove records that no plan uses")
     arguments = parser.parse_args()
     folder = arguments.folder.expanduser()  # the Makefile quotes it

@@ -147,7 +147,7 @@ def _csv(table: "pd.DataFrame") -> str:
 
 
 def _records(folder: Path | None, shipped: bool, scale: str | None) -> list[RunRecord]:
-    from pacutils.experiments.records.shipped import SETS, shipped_records
+    from pacutils.experiments.records.shipped import shipped_records
 
     scales = list(SCALES) if scale is None else [get_scale(scale).name]
     if shipped and folder:
@@ -156,7 +156,7 @@ def _records(folder: Path | None, shipped: bool, scale: str | None) -> list[RunR
     if folder and not (own / "runs").is_dir():
         raise InputError(f"{folder} is not a results folder: it has no runs folder.")
     if shipped:
-        return [record for each in SETS if SETS[each] in scales for record in shipped_records(each)]
+        return [record for each in scales for record in shipped_records(each)]
     records, problems = readable_records(own)
     for problem in problems:
         note(f"Skipped: {problem}")

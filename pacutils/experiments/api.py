@@ -10,7 +10,7 @@ from pacutils.errors import InputError
 from pacutils.experiments.analysis.results import ExperimentResults
 from pacutils.experiments.own.code import Function
 from pacutils.experiments.plan.definitions import experiment_cells
-from pacutils.experiments.records.shipped import SETS, results_from_shipped
+from pacutils.experiments.records.shipped import results_from_shipped
 from pacutils.experiments.runner.requests import Request
 from pacutils.experiments.runner.sitting import Sitting
 from pacutils.experiments.runner.slurm import Slurm
@@ -122,7 +122,7 @@ def run_experiment(
         options = (network, penalty, data, results, minutes, workers, threads, execution, slurm)
         if keep_weights or any(option is not None for option in options):
             raise InputError("Options for training need a scale: smoke, desk, full or paper.")
-        return results_from_shipped(name, request.cells(), BOOK_SCALE)
+        return results_from_shipped(name, request.cells())
     return Sitting(
         request,
         network=network,
@@ -145,7 +145,6 @@ def shipped_results(
 ) -> ExperimentResults:
     """Return what the shipped records show of an experiment, whatever ``PACUTILS_SCALE`` says.
 
-    ``scale`` may also be ``"full-jpeg"``: the full scale on a JPEG copy of CIFAR-10.
     ``noise`` keeps only the cells with that share of wrong labels.
 
     Returns
@@ -158,12 +157,12 @@ def shipped_results(
     >>> shipped_results("weights", scale="smoke").missing[0]
     'baseline, batch size 256, fixed schedule'
     """
-    cells = experiment_cells(name, SETS[_checks.option("scale", scale, SETS)])
+    cells = experiment_cells(name, scale)
     kept = [cell for cell in cells if noise in (None, cell.noise)]
     if not kept:
         levels = " or ".join(map(str, sorted({cell.noise for cell in cells})))
         raise InputError(f"noise must be {levels} in {name}, but got {noise!r}.")
-    return results_from_shipped(name, kept, scale)
+    return results_from_shipped(name, kept)
 
 
 def scale_from_environment() -> str | None:

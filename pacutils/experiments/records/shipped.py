@@ -1,4 +1,4 @@
-"""The read-only records that come with the package: a folder and a manifest for each set."""
+"""The read-only records that come with the package: a folder and a manifest for each scale."""
 
 import hashlib
 import json
@@ -10,17 +10,14 @@ from pacutils.errors import InputError
 from pacutils.experiments.analysis.results import ExperimentResults
 from pacutils.experiments.plan.protocol import Cell
 from pacutils.experiments.records.store import NewerFormatError, RecordStore, RunRecord, read_record
-from pacutils.experiments.scales import SCALES
 
 SHIPPED_FOLDER = Path(__file__).with_name("shipped_records")
 MANIFEST_FORMAT = 1
-#: The scale of each set of records. A set has one data set, so a second one needs its own name.
-SETS = {scale: scale for scale in SCALES} | {"full-jpeg": "full"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """Which runs are in one set, and on what data they ran."""
+    """Which runs are shipped at one scale, and on what data they ran."""
 
     data: str
     fingerprint: str
@@ -35,19 +32,19 @@ class Manifest:
         return json.dumps({"format": MANIFEST_FORMAT} | asdict(self), indent=1) + "\n"
 
 
-def shipped_store(set_name: str) -> RecordStore:
-    """Return the folder of a set's records. It need not exist."""
-    return RecordStore(SHIPPED_FOLDER / set_name)
+def shipped_store(scale: str) -> RecordStore:
+    """Return the folder of a scale's shipped records. It need not exist."""
+    return RecordStore(SHIPPED_FOLDER / scale)
 
 
-def manifest_path(set_name: str) -> Path:
-    """Return where a set's manifest is, or would be."""
-    return shipped_store(set_name).folder / "manifest.json"
+def manifest_path(scale: str) -> Path:
+    """Return where a scale's manifest is, or would be."""
+    return shipped_store(scale).folder / "manifest.json"
 
 
-def read_manifest(set_name: str) -> Manifest | None:
-    """Return a set's manifest, or None if nothing of it is shipped."""
-    path = manifest_path(set_name)
+def read_manifest(scale: str) -> Manifest | None:
+    """Return a scale's manifest, or None if nothing is shipped at that scale."""
+    path = manifest_path(scale)
     try:
         content = json.loads(path.read_bytes())
         is_newer = content.pop("format") > MANIFEST_FORMAT
@@ -66,22 +63,22 @@ def file_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
 
 
-def shipped_records(set_name: str) -> list[RunRecord]:
-    """Return the records of a set, each checked against the manifest."""
-    manifest = read_manifest(set_name)
+def shipped_records(scale: str) -> list[RunRecord]:
+    """Return the records of a scale, each checked against the manifest."""
+    manifest = read_manifest(scale)
     records = []
     for key, digest in (manifest.digests if manifest else {}).items():
-        path = shipped_store(set_name).record_path(key)
+        path = shipped_store(scale).record_path(key)
         if not path.is_file() or file_digest(path) != digest:
             raise InputError(f"The shipped record {path} is lost or altered; reinstall pacutils.")
         records.append(read_record(path))
     return records
 
 
-def results_from_shipped(name: str, cells: Sequence[Cell], set_name: str) -> ExperimentResults:
-    """Return what a set's records show of these cells."""
-    manifest = read_manifest(set_name)
-    records = {record.settings: record for record in shipped_records(set_name)}
+def results_from_shipped(name: str, cells: Sequence[Cell]) -> ExperimentResults:
+    """Return what the shipped records show of these cells."""
+    manifest = read_manifest(cells[0].scale)
+    records = {record.settings: record for record in shipped_records(cells[0].scale)}
     return ExperimentResults(
         name,
         cells,

@@ -10,15 +10,16 @@ from pacutils.experiments import run_experiment, shipped_results
 from pacutils.experiments.plan.definitions import EXPERIMENTS
 from pacutils.experiments.records import shipped
 from pacutils.experiments.records.store import CURVES, NewerFormatError, RecordStore
+from pacutils.experiments.scales import SCALES
 from pacutils.experiments.settings import TRAINING_REVISION, RunSettings
 from tests.experiments.invented import fill, invent
 from tools import ship_records
 from tools.ship_records import planned_keys, restore, ship
 
 
-def check_shipped(set_name):
-    manifest, records = shipped.read_manifest(set_name), shipped.shipped_records(set_name)
-    keys, scale = shipped.shipped_store(set_name).keys(), shipped.SETS[set_name]
+def check_shipped(scale):
+    manifest, records = shipped.read_manifest(scale), shipped.shipped_records(scale)
+    keys = shipped.shipped_store(scale).keys()
     assert keys == sorted(record.key for record in records)
     if manifest is None:
         return
@@ -37,16 +38,9 @@ def check_shipped(set_name):
             assert record.measurements
 
 
-@pytest.mark.parametrize("set_name", shipped.SETS)
-def test_the_shipped_records_are_whole_current_and_match_manifest_and_plan(set_name):
-    check_shipped(set_name)
-
-
-def test_only_the_set_full_is_on_the_official_images():
-    manifests = {name: shipped.read_manifest(name) for name in shipped.SETS}
-    data = {name: manifest.data for name, manifest in manifests.items() if manifest}
-    assert data.pop("full") == "CIFAR-10"
-    assert set(data.values()) == {"CIFAR-10 (JPEG copy)"}
+@pytest.mark.parametrize("scale", SCALES)
+def test_the_shipped_records_are_whole_current_and_match_manifest_and_plan(scale):
+    check_shipped(scale)
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -93,15 +87,6 @@ def test_records_of_other_data_are_refused(package, tmp_path):
     with pytest.raises(InputError, match="one data set"):
         ship(tmp_path / "other", "desk")
     assert contents(package) == before
-
-
-def test_two_sets_of_one_scale_stay_apart(package, tmp_path):
-    fill(tmp_path / "copy", "untuned", "full")
-    ship(tmp_path / "copy", "full-jpeg")
-    check_shipped("full-jpeg")
-    results = shipped_results("untuned", scale="full-jpeg")
-    assert (results.scale, results.missing) == ("full", [])
-    assert shipped_results("untuned", scale="full").records == []
 
 
 def test_a_scale_is_shipped_in_bfloat16_or_in_float32_but_not_in_both(package, tmp_path):
