@@ -79,7 +79,8 @@ verdicts(paper.figure_3, "batch-size")
 # A fifth of the training and validation labels are wrong. The evidence is in {ref}`label-noise`.
 #
 # At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch,
-# far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early.
+# far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early. At `desk`, with wider
+# tuning and both stopped early, {ref}`we found no clear gain <worth-it>`.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_4, "label-noise", "batch-size")
@@ -127,12 +128,13 @@ verdicts(lambda results: [paper.remark_9_2(results)], "controls")
 # the last epoch without doing so.
 # {ref}`why-it-helps` has the evidence, and asks over all of our runs whether smoother networks overfit less.
 #
-# **JH is not clearly better than its rivals.** The paper compares it with the baseline alone. At `desk`,
-# with each method tuned alike and stopped early, JH's lead over weight decay is {glue:text}`jh_over_decay` points on clean
+# **At `desk`, JH is not clearly better than its rivals.** The paper compares it with the baseline alone.
+# With each method tuned alike and stopped early, JH's lead over weight decay is {glue:text}`jh_over_decay` points on clean
 # labels and {glue:text}`noisy_jh_over_decay` with wrong ones. A cheaper form did about as well or better: J, the term with first
 # derivatives, alone and on every fourth step. Its leads over weight decay are {glue:text}`cheap_over_decay` and
 # {glue:text}`noisy_cheap_over_decay`, in comparisons that we chose after seeing the results. With wrong labels its
-# lead over {term}`SAM` is undecided. See {ref}`worth-it`.
+# lead over {term}`SAM` is undecided. See {ref}`worth-it`. At `full` the only rival so far is early stopping, which JH beats
+# with wrong labels.
 #
 # (recommendation)=
 # ## What to use

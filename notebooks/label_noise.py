@@ -165,14 +165,16 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # {glue:text}`full_noisy_gain` points at the last epoch, and {glue:text}`full_noisy_early_gain` when both runs stop early.
 #
 # **The gain is larger than with clean labels,** as the paper says: by {glue:text}`full_extra_gain` points at the last epoch, and by
-# {glue:text}`full_extra_early_gain` stopped early.
+# {glue:text}`full_extra_early_gain` stopped early. The second is fragile: with clean labels two strengths tied on validation, and
+# the one not chosen did better on the test images in its one run.
 #
 # Three things limit these findings.
 #
-# - **The baseline's search is local.** It tried rates from 0.01 to 0.046, and judged them at the last epoch. The lowest of the
-#   paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
+# - **The baseline's search is local.** It tried rates from 0.01 to 0.046, and the same one wins at the last epoch and at the best.
+#   The lowest of the paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
 #   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
-# - **The strength matters.** It is an inner peak of its search, and a factor of 2.2 either way costs over five points on validation.
+# - **The strength matters.** It is an inner peak of its search. On the seed that we tuned on, a factor of 2.2 either way
+#   costs over five points of validation accuracy at the last epoch.
 # - **This is one batch size, on a network that we chose after seeing JH gain on it,** with wrong labels too. Weight decay and the
 #   other {ref}`rivals <worth-it>` have not been run at this scale.
 #
@@ -245,14 +247,14 @@ display(*claims[2:])
 # :class: tip
 #
 # - On all of CIFAR-10 with 20% wrong labels, at batch size 4096, JH gains {glue:text}`full_noisy_gain` points at the last
-#   epoch, far more than on clean labels. Early stopping leaves {glue:text}`full_noisy_early_gain` of that. We chose the
+#   epoch, far more than on clean labels. When both stop early it gains {glue:text}`full_noisy_early_gain`. We chose the
 #   network after seeing it gain.
 # - On a quarter of CIFAR-10 it gains {glue:text}`noisy_gain`, and {glue:text}`noisy_early_gain` when both stop early, which is
 #   about as much as on clean labels. With wider tuning, {ref}`worth-it` finds no clear gain.
 # - Under uniform noise, accuracy on noisy labels is a rising line in the clean accuracy. Tuning needs
 #   no clean labels.
 # - A training accuracy clearly above $1-\rho$ means that wrong labels have been memorised. JH can lessen
-#   that without seeing a label, and so can a small learning rate.
+#   that without seeing a label. A small learning rate can too, though on all of CIFAR-10 even 0.001 memorised.
 # :::
 
 # %% tags=["hide-input"]
@@ -284,6 +286,7 @@ by_rate = {
     if run.settings.seed == run.settings.strength == 0
 }
 assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
+assert max(by_rate, key=lambda rate: by_rate[rate].best_validation_accuracy) == 0.0215
 assert by_rate[0.001].measurements["wrong_labels_fitted"] > 0.9
 glue(
     full_slow_validation=f"{100 * by_rate[0.001].validation_accuracy:.1f}",

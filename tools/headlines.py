@@ -26,9 +26,10 @@ FINDINGS = """
 - **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096,** on a small network
   that we chose after seeing it gain. Our one untuned try on a wider one gained nothing
   ([batch size]({chapters}/batch_size.ipynb)).
-- **With a fifth of the labels wrong it adds {noisy:.1f} points, even to stopping early**
-  ([label noise]({chapters}/label_noise.ipynb)). On less data, with wider tuning, that lead was
-  unclear ([is it worth it?]({chapters}/worth_it.ipynb)).
+- **With a fifth of the labels wrong, JH adds {noisy:.1f} points there when both runs stop early**
+  ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty at that size. On a
+  quarter of the data, with wider tuning, the two were {small:.1f} points apart
+  ([is it worth it?]({chapters}/worth_it.ipynb)).
 - **Try JH's first term alone, on every fourth step,** which is far cheaper and added {cheap:.1f}
   points even on top of augmentation ([our verdicts and advice]({chapters}/claims.ipynb)).
 
@@ -45,6 +46,7 @@ def findings(chapters: str) -> str:
         bound=math.ceil(100 * heads["data-free prior"]),
         clean=gains(clean, "jh")["batch size 4096"].mean,
         noisy=gains(noisy, "jh", column=EARLY_STOPPED)["batch size 4096"].mean,
+        small=abs(rivals.gain(fair, "jh", "early-stopping", noise=0.2).mean),
         cheap=rivals.gain(fair, "best-jh", "baseline", noise=0.0, schedule="augmented").mean,
     )
 
