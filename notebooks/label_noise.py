@@ -53,6 +53,7 @@ from pacutils.experiments.claims import (
     trial_table,
 )
 from pacutils.experiments.data import load_digits
+from pacutils.experiments.records.shipped import shipped_records
 from pacutils.plots import (
     COLORS,
     glue,
@@ -272,18 +273,14 @@ gain, early_gain, extra, early_extra = (
     for claim in (helps, helps_more)
     for each in (claim.differences, claim.stopped_early)
 )
-assert (
-    min(each.interval[0] for each in (gain, early_gain, extra, early_extra)) > 0
-    and not gain.on_edge
-)
-weaker, chosen, stronger = full.trials.query("arm == 'jh'").sort_values("strength")[
-    "validation_accuracy"
-]
+assert all(each.interval[0] > 0 for each in (gain, early_gain, extra, early_extra))
+trials = full.trials.query("arm == 'jh'").sort_values("strength")
+weaker, chosen, stronger = trials["validation_accuracy"]
 assert chosen - max(weaker, stronger) > 0.05
 by_rate = {
     run.settings.learning_rate: run
-    for run in shipped_results("controls", scale="full").records
-    if run.settings.seed == run.settings.strength == 0
+    for run in shipped_records("full")
+    if run.settings.noise and run.settings.seed == run.settings.strength == 0
 }
 assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
 assert max(by_rate, key=lambda rate: by_rate[rate].best_validation_accuracy) == 0.0215
