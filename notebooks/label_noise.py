@@ -53,7 +53,6 @@ from pacutils.experiments.claims import (
     trial_table,
 )
 from pacutils.experiments.data import load_digits
-from pacutils.experiments.records.shipped import shipped_records
 from pacutils.plots import (
     COLORS,
     glue,
@@ -279,8 +278,8 @@ weaker, chosen, stronger = trials["validation_accuracy"]
 assert chosen - max(weaker, stronger) > 0.05
 by_rate = {
     run.settings.learning_rate: run
-    for run in shipped_records("full")
-    if run.settings.noise and run.settings.seed == run.settings.strength == 0
+    for run in shipped_results("controls", scale="full").finished
+    if run.settings.seed == run.settings.strength == 0
 }
 assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
 assert max(by_rate, key=lambda rate: by_rate[rate].best_validation_accuracy) == 0.0215
