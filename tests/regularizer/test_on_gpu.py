@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 from pacutils import JHRegularizer
 from pacutils.benchmark.networks import NETWORKS
+from pacutils.cli.bench import NEEDS
 from pacutils.experiments.data import load_digits
 from tests.regularizer.attention_models import EVERY_RULE
 from tests.regularizer.checks import (
@@ -63,8 +64,8 @@ def test_a_recurrent_layer_gets_the_gradient_of_the_cpu():
 
 
 def real_network(name):
-    if name in ("vit", "convnext", "bert", "lora"):
-        pytest.importorskip({"bert": "transformers", "lora": "peft"}.get(name, "timm"))
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
     known = NETWORKS[name]
     return known.build(DEVICE), partial(known.batch, load_digits(), DEVICE)
 
