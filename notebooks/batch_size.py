@@ -134,15 +134,23 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # When both stop early our gain is
 # {glue:text}`full_early_gain`, which three seeds leave undecided.
 #
-# Our baseline fits over 99.99% of its training set, so it is not short of steps for that. At the last epoch JH takes
+# At the last epoch JH takes
 # the test loss from {glue:text}`full_baseline_loss` to {glue:text}`full_jh_loss`, and makes J {glue:text}`full_shrink` times smaller.
 # Most of that difference in loss arises late, as the baseline's loss on unseen images climbs again.
 #
-# The learning rate is an inner peak of its search. The strength tied with the next larger one on validation,
+# The learning rate is an inner peak of its search, as it is at batch size 256. The strength tied with the next larger one on validation,
 # and a tie goes to the value that was tried first. Remember that we picked this network after seeing JH gain on
 # it, on the same test images: the gain may be somewhat high, and other networks need not share it.
 #
-# **Whether the gain grows with the batch size is open at this scale,** since JH has not been run at 256 or 1024.
+# **The baseline gets worse as the batch grows,** as the paper says. From 256 to 4096 it loses
+# {glue:text}`full_decline` points. JH makes up part of that: the baseline at 256 still leads JH at 4096 by
+# {glue:text}`full_shortfall`.
+#
+# These runs do not say why the large batch is worse. It fits over 99.99% of its training set, but it takes a sixteenth
+# of the steps and ends at a higher training loss. Nor is it rougher by JH's own measure: in every seed, the baseline's J and H are
+# *larger* at 256, where it is more accurate.
+#
+# **Whether JH's gain grows with the batch size is open at this scale,** since JH has not been run at 256 or 1024.
 #
 # (batch-size-at-desk)=
 # ## On a quarter of CIFAR-10
@@ -272,7 +280,8 @@ plt.show()
 #
 # - On all of CIFAR-10 at batch size 4096, without augmentation, JH gains {glue:text}`full_gain` points
 #   at the last epoch, on a network that we chose after seeing it gain. Stopped early, the gain is undecided.
-# - On a quarter of CIFAR-10 it helps too: by {glue:text}`desk_gain` points over three
+# - The baseline loses {glue:text}`full_decline` points from batch size 256 to 4096, and JH makes up only part of that.
+# - On a quarter of CIFAR-10 JH helps too: by {glue:text}`desk_gain` points over three
 #   batch sizes, and by {glue:text}`desk_early_gain` when both runs stop early.
 # - There the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
 #   That leans on the smallest, where tuning hit its limits.
@@ -287,8 +296,13 @@ final, early = (gains(desk, "jh", schedule="fixed", column=c) for c in (FINAL, E
 assert (final["batch size 1024"] - final["batch size 256"]).interval[0] < 0
 
 full = shipped_results("batch-size", scale="full")
-assert set(full.summary["batch_size"]) == {4096}
-at_4096 = partial(measured, full, batch_size=4096, schedule="fixed")
+assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
+at_256, at_4096 = (partial(measured, full, batch_size=b, schedule="fixed") for b in (256, 4096))
+decline, shortfall = (at_256("baseline") - at_4096(arm) for arm in ("baseline", "jh"))
+assert decline.interval[0] > 0 and shortfall.interval[0] > 0 and not decline.on_edge
+for column, sign in {"test_J": 1, "test_H": 1, "train_loss": -1}.items():
+    excess = at_256("baseline", column=column) - at_4096("baseline", column=column)
+    assert all(sign * value > 0 for value in excess.values)
 gain, early_gain = (gains(full, "jh", column=c)["batch size 4096"] for c in (FINAL, EARLY_STOPPED))
 assert early_gain.interval[0] < 0 < gain.interval[0] and not gain.on_edge
 assert at_4096("baseline", column="train_accuracy").mean > 99.99
@@ -296,6 +310,8 @@ shrink = at_4096("baseline", column="test_J").mean / at_4096("jh", column="test_
 glue(
     full_gain=gain.as_difference(),
     full_early_gain=early_gain.as_difference(),
+    full_decline=decline.as_difference(),
+    full_shortfall=shortfall.as_difference(),
     full_baseline_loss=f"{at_4096('baseline', column='test_loss', factor=1).mean:.2f}",
     full_jh_loss=f"{at_4096('jh', column='test_loss', factor=1).mean:.2f}",
     full_shrink=round(shrink),

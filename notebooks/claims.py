@@ -68,7 +68,8 @@ def verdicts(judge, *experiments):
 # steps that they lose. The evidence is in {ref}`batch-size`.
 #
 # At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at the last epoch.
-# Stopped early it is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`.
+# Stopped early it is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. At batch size 256 only the
+# baseline is complete.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_3, "batch-size")
