@@ -134,21 +134,22 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # When both stop early our gain is
 # {glue:text}`full_early_gain`, which three seeds leave undecided.
 #
-# At the last epoch JH takes
-# the test loss from {glue:text}`full_baseline_loss` to {glue:text}`full_jh_loss`, and makes J {glue:text}`full_shrink` times smaller.
+# At the last epoch JH takes the test loss from {glue:text}`full_baseline_loss` to {glue:text}`full_jh_loss`, and makes J
+# {glue:text}`full_shrink` times smaller.
 # Most of that difference in loss arises late, as the baseline's loss on unseen images climbs again.
 #
-# The learning rate is an inner peak of its search, as it is at batch size 256. The strength tied with the next larger one on validation,
+# The learning rate is an inner peak of its search. The strength tied with the next larger one on validation,
 # and a tie goes to the value that was tried first. Remember that we picked this network after seeing JH gain on
 # it, on the same test images: the gain may be somewhat high, and other networks need not share it.
 #
-# **The baseline gets worse as the batch grows,** as the paper says. From 256 to 4096 it loses
-# {glue:text}`full_decline` points. JH makes up part of that: the baseline at 256 still leads JH at 4096 by
-# {glue:text}`full_shortfall`.
+# **In 40 epochs, the baseline is worse at batch size 4096 than at 256,** as in the paper. The smaller batch,
+# whose rate is an inner peak too, leads by {glue:text}`full_decline` points, and by about as much when both stop early.
+# It also leads JH at 4096, by {glue:text}`full_shortfall` at the last epoch.
 #
-# These runs do not say why the large batch is worse. It fits over 99.99% of its training set, but it takes a sixteenth
-# of the steps and ends at a higher training loss. Nor is it rougher by JH's own measure: in every seed, the baseline's J and H are
-# *larger* at 256, where it is more accurate.
+# These runs do not say why. At 4096 the baseline fits over 99.99% of its training set, but in a sixteenth of the
+# steps, and we have not trained it for longer. Our measures of sharpness disagree: at 256, J and H are about 1.5
+# times as large, yet noise on the weights raises the loss less. Both depend on the network's scale. Scores a
+# quarter larger would raise J and H that much, and change no prediction.
 #
 # **Whether JH's gain grows with the batch size is open at this scale,** since JH has not been run at 256 or 1024.
 #
@@ -280,13 +281,14 @@ plt.show()
 #
 # - On all of CIFAR-10 at batch size 4096, without augmentation, JH gains {glue:text}`full_gain` points
 #   at the last epoch, on a network that we chose after seeing it gain. Stopped early, the gain is undecided.
-# - The baseline loses {glue:text}`full_decline` points from batch size 256 to 4096, and JH makes up only part of that.
+# - There, in 40 epochs, the baseline at batch size 256 leads the baseline at 4096 by {glue:text}`full_decline` points, and
+#   JH at 4096 by {glue:text}`full_shortfall`. Whether JH declines less is open.
 # - On a quarter of CIFAR-10 JH helps too: by {glue:text}`desk_gain` points over three
 #   batch sizes, and by {glue:text}`desk_early_gain` when both runs stop early.
-# - There the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
+# - On that quarter the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
 #   That leans on the smallest, where tuning hit its limits.
 # - In one untuned pair on a wider network, JH cut the test loss and gained no accuracy.
-# - At a fixed number of epochs, a larger batch also means fewer steps. Look at the training accuracy
+# - At a fixed number of epochs, a larger batch also means fewer steps. Train for longer
 #   before you blame sharpness.
 # - JH costs the same for each step at any batch size, so it is cheapest where batches are large.
 # :::
@@ -300,9 +302,11 @@ assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
 at_256, at_4096 = (partial(measured, full, batch_size=b, schedule="fixed") for b in (256, 4096))
 decline, shortfall = (at_256("baseline") - at_4096(arm) for arm in ("baseline", "jh"))
 assert decline.interval[0] > 0 and shortfall.interval[0] > 0 and not decline.on_edge
-for column, sign in {"test_J": 1, "test_H": 1, "train_loss": -1}.items():
-    excess = at_256("baseline", column=column) - at_4096("baseline", column=column)
-    assert all(sign * value > 0 for value in excess.values)
+baselines = full.runs.query("arm == 'baseline'").groupby("batch_size").mean(numeric_only=True)
+small, large = baselines.loc[256], baselines.loc[4096]
+assert abs(100 * (small - large)[EARLY_STOPPED] - decline.mean) < 0.3
+assert (small / large)[["test_J", "test_H"]].between(1.4, 1.6).all()
+assert (small > large).filter(regex="^gap_(train|test)@").tolist() == [True] * 4
 gain, early_gain = (gains(full, "jh", column=c)["batch size 4096"] for c in (FINAL, EARLY_STOPPED))
 assert early_gain.interval[0] < 0 < gain.interval[0] and not gain.on_edge
 assert at_4096("baseline", column="train_accuracy").mean > 99.99

@@ -69,7 +69,7 @@ def verdicts(judge, *experiments):
 #
 # At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at the last epoch.
 # Stopped early it is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. At batch size 256 only the
-# baseline is complete.
+# baseline is complete, and at 1024 neither method is.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_3, "batch-size")
