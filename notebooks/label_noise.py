@@ -170,7 +170,7 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 #
 # Three things limit these findings.
 #
-# - **The baseline's search is local.** It tried rates from 0.01 to 0.046, and the same one wins at the last epoch and at the best.
+# - **The baseline's search is local.** At 4096 it tried rates from 0.01 to 0.046, and the same one wins at the last epoch and at the best.
 #   The lowest of the paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
 #   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
 # - **The strength matters.** It is an inner peak of its search. On the seed that we tuned on, a factor of 2.2 either way
