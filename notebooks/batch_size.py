@@ -300,11 +300,12 @@ assert (final["batch size 1024"] - final["batch size 256"]).interval[0] < 0
 full = shipped_results("batch-size", scale="full")
 assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
 at_256, at_4096 = (partial(measured, full, batch_size=b, schedule="fixed") for b in (256, 4096))
-decline, shortfall = (at_256("baseline") - at_4096(arm) for arm in ("baseline", "jh"))
+worse, span = paper.figure_3(full)[1], "from 256 to 4096"
+decline, shortfall = worse.differences[span], at_256("baseline") - at_4096("jh")
 assert decline.interval[0] > 0 and shortfall.interval[0] > 0 and not decline.on_edge
+assert abs(worse.stopped_early[span].mean - decline.mean) < 0.3
 baselines = full.runs.query("arm == 'baseline'").groupby("batch_size").mean(numeric_only=True)
 small, large = baselines.loc[256], baselines.loc[4096]
-assert abs(100 * (small - large)[EARLY_STOPPED] - decline.mean) < 0.3
 assert (small / large)[["test_J", "test_H"]].between(1.4, 1.6).all()
 assert (small > large).filter(regex="^gap_(train|test)@").tolist() == [True] * 4
 gain, early_gain = (gains(full, "jh", column=c)["batch size 4096"] for c in (FINAL, EARLY_STOPPED))
