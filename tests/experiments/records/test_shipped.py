@@ -43,6 +43,13 @@ def test_the_shipped_records_are_whole_current_and_match_manifest_and_plan(scale
     check_shipped(scale)
 
 
+def test_only_the_full_scale_is_on_the_official_images():
+    manifests = {scale: shipped.read_manifest(scale) for scale in SCALES}
+    data = {scale: manifest.data for scale, manifest in manifests.items() if manifest}
+    assert data.pop("full") == "CIFAR-10"
+    assert set(data.values()) == {"CIFAR-10 (JPEG copy)"}
+
+
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_the_shipped_records_cover_every_cell_as_the_manual_says(name):
     results = shipped_results(name)
