@@ -80,7 +80,8 @@ verdicts(paper.figure_3, "batch-size")
 # A fifth of the training and validation labels are wrong. The evidence is in {ref}`label-noise`.
 #
 # At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch,
-# far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early. At `desk`, with wider
+# far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early. At batch size 256
+# only the baseline is complete. Stopped early, it comes within {glue:text}`label_noise.ipynb::full_jh_early_lead:s` points of JH at 4096. At `desk`, with wider
 # tuning and both stopped early, {ref}`we found no clear gain <worth-it>`.
 
 # %% tags=["hide-input"]

@@ -26,7 +26,8 @@ FINDINGS = """
 - **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096,** on a small network
   that we chose after seeing it gain. Our one untuned try on a wider one gained nothing
   ([batch size]({chapters}/batch_size.ipynb)).
-- **With a fifth of the labels wrong, JH adds {noisy:.1f} points there when both runs stop early**
+- **With a fifth of the labels wrong, JH adds {noisy:.1f} points there when both runs stop early.**
+  A smaller batch alone gives most of that
   ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty at that size. On a
   quarter of the data, with wider tuning, the two were {small:.1f} points apart
   ([is it worth it?]({chapters}/worth_it.ipynb)).
