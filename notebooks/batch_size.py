@@ -151,7 +151,7 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # times as large, yet noise on the weights raises the loss less. Both depend on the network's scale. Scores a
 # quarter larger would raise J and H that much, and change no prediction.
 #
-# **Whether JH's gain grows with the batch size is open at this scale,** since its search at 256 is unfinished, and 1024 depends on that.
+# **Whether JH's gain grows with the batch size is open at this scale,** since JH has three seeds only at 4096.
 #
 # (batch-size-at-desk)=
 # ## On a quarter of CIFAR-10

@@ -81,8 +81,8 @@ verdicts(paper.figure_3, "batch-size")
 #
 # At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch,
 # far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early. At batch size 256
-# only the baseline is complete. Stopped early, it comes within {glue:text}`label_noise.ipynb::full_jh_early_lead:s` points of JH at 4096. At `desk`, with wider
-# tuning and both stopped early, {ref}`we found no clear gain <worth-it>`.
+# only the baseline is complete. Stopped early, JH at 4096 leads it by only {glue:text}`label_noise.ipynb::full_jh_early_lead:s` points, and one
+# run of it at a lower rate beat JH. At `desk`, with wider tuning and both stopped early, {ref}`we found no clear gain from JH <worth-it>`.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_4, "label-noise", "batch-size")
@@ -136,7 +136,7 @@ verdicts(lambda results: [paper.remark_9_2(results)], "controls")
 # derivatives, alone and on every fourth step. Its leads over weight decay are {glue:text}`cheap_over_decay` and
 # {glue:text}`noisy_cheap_over_decay`, in comparisons that we chose after seeing the results. With wrong labels its
 # lead over {term}`SAM` is undecided. See {ref}`worth-it`. At `full` the only rival so far is early stopping, which JH beats
-# with wrong labels.
+# with wrong labels at batch size 4096.
 #
 # (recommendation)=
 # ## What to use

@@ -161,7 +161,7 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # over three seeds, ends at {glue:text}`full_noisy_baseline`%, against {glue:text}`full_clean_baseline`% with clean labels.
 # {term}`Early stopping <early stopping>` closes about half of that gap.
 #
-# **JH prevents most of the memorising, and beats early stopping.** It fits {glue:text}`full_jh_fitted`% of the wrong labels. It gains
+# **At 4096, JH prevents most of the memorising, and beats early stopping.** It fits {glue:text}`full_jh_fitted`% of the wrong labels. It gains
 # {glue:text}`full_noisy_gain` points at the last epoch, and {glue:text}`full_noisy_early_gain` when both runs stop early.
 #
 # **The gain is larger than with clean labels,** as the paper says: by {glue:text}`full_extra_gain` points at the last epoch, and by
@@ -170,18 +170,18 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 #
 # **At batch size 256, the baseline memorises too,** and fits every wrong label. It ends {glue:text}`full_noisy_decline` points above
 # the baseline at 4096, and JH at 4096 still leads it by {glue:text}`full_jh_lead`. But when both stop early, that lead is only
-# {glue:text}`full_jh_early_lead`: the smaller batch gives most of what JH does. JH has not been run at 256 with wrong labels.
+# {glue:text}`full_jh_early_lead`, and **even that may come from our choice of rate.** We tune at the last epoch, where 0.0215 beat
+# 0.01 by five of the 5,000 validation images. Tuning at the best epoch would choose 0.01. Its one run, stopped early, is
+# {glue:text}`full_other_rate_lead` points above that seed's JH on the test images.
 #
 # Three things limit these findings.
 #
 # - **The baseline's search is local.** At 4096 it tried rates from 0.01 to 0.046, and the same one wins at the last epoch and at the best.
 #   The lowest of the paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
 #   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
-#   At 256 the search is nearly flat: 0.0215 beat 0.01 by five of the 5,000 validation images. At the best epoch 0.01 is
-#   {glue:text}`full_early_rate_lead` points ahead on that seed, so a baseline tuned for early stopping might close JH's lead.
 # - **The strength matters.** It is an inner peak of its search. On the seed that we tuned on, a factor of 2.2 either way
 #   costs over five points of validation accuracy at the last epoch.
-# - **JH has run at one batch size, on a network that we chose after seeing JH gain on it,** with wrong labels too. Weight decay and the
+# - **With wrong labels JH has run only at 4096.** We chose the network after seeing JH gain on it, with wrong labels too. Weight decay and the
 #   other {ref}`rivals <worth-it>` have not been run at this scale.
 #
 # (noise-at-desk)=
@@ -255,8 +255,9 @@ display(*claims[2:])
 # - On all of CIFAR-10 with 20% wrong labels, at batch size 4096, JH gains {glue:text}`full_noisy_gain` points at the last
 #   epoch, far more than on clean labels. When both stop early it gains {glue:text}`full_noisy_early_gain`. We chose the
 #   network after seeing it gain.
-# - Stopped early, the baseline at batch size 256 comes within {glue:text}`full_jh_early_lead` points of JH at 4096.
-# - On a quarter of CIFAR-10 it gains {glue:text}`noisy_gain`, and {glue:text}`noisy_early_gain` when both stop early, which is
+# - Stopped early, JH at 4096 leads the baseline at 256 by only {glue:text}`full_jh_early_lead` points, and one
+#   run of that baseline at a lower rate beat it.
+# - On a quarter of CIFAR-10 JH gains {glue:text}`noisy_gain`, and {glue:text}`noisy_early_gain` when both stop early, which is
 #   about as much as on clean labels. With wider tuning, {ref}`worth-it` finds no clear gain.
 # - Under uniform noise, accuracy on noisy labels is a rising line in the clean accuracy. Tuning needs
 #   no clean labels.
@@ -298,21 +299,22 @@ lead, early_lead = (
     at_4096(full, "jh", column=c) - at_256(full, "baseline", column=c)
     for c in (FINAL, EARLY_STOPPED)
 )
-assert decline.interval[0] > 0 and lead.interval[0] > 0
-assert 0 < early_lead.mean < early_gain.mean / 2
+assert all(each.interval[0] > 0 for each in (decline, lead, early_lead))
 small = {
     run.settings.learning_rate: run
     for run in full.finished
     if run.settings.batch_size == 256 and run.settings.seed == run.settings.strength == 0
 }
 assert round(5000 * (small[0.0215].validation_accuracy - small[0.01].validation_accuracy)) == 5
-rate_lead = 100 * (small[0.01].best_validation_accuracy - small[0.0215].best_validation_accuracy)
-assert rate_lead > early_lead.mean
+assert max(small, key=lambda rate: small[rate].best_validation_accuracy) == 0.01
+jh_early = full.runs.query("arm == 'jh' and batch_size == 4096 and seed == 0")[EARLY_STOPPED].item()
+other_rate_lead = 100 * (small[0.01].best_test_accuracy - jh_early)
+assert other_rate_lead > 0
 glue(
     full_noisy_decline=decline.as_difference(),
     full_jh_lead=lead.as_difference(),
     full_jh_early_lead=early_lead.as_difference(),
-    full_early_rate_lead=f"{rate_lead:.1f}",
+    full_other_rate_lead=f"{other_rate_lead:.1f}",
     full_slow_validation=f"{100 * by_rate[0.001].validation_accuracy:.1f}",
     full_chosen_validation=f"{100 * by_rate[0.0215].validation_accuracy:.1f}",
     full_noisy_baseline=f"{last:.1f}",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacutils.experiments import ExperimentResults, shipped_results
 from pacutils.experiments.certification import shipped_study
-from pacutils.experiments.claims import EARLY_STOPPED, gains, rivals
+from pacutils.experiments.claims import EARLY_STOPPED, gains, measured, rivals
 from pacutils.plots import plot_accuracy_against_cost, use_style
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,9 +27,9 @@ FINDINGS = """
   that we chose after seeing it gain. Our one untuned try on a wider one gained nothing
   ([batch size]({chapters}/batch_size.ipynb)).
 - **With a fifth of the labels wrong, JH adds {noisy:.1f} points there when both runs stop early.**
-  A smaller batch alone gives most of that
-  ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty at that size. On a
-  quarter of the data, with wider tuning, the two were {small:.1f} points apart
+  Without JH, batch size 256 gives {smaller_batch:.1f} of those points
+  ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty on the full data. On a
+  quarter of it, with wider tuning, JH and the baseline were {small:.1f} points apart
   ([is it worth it?]({chapters}/worth_it.ipynb)).
 - **Try JH's first term alone, on every fourth step,** which is far cheaper and added {cheap:.1f}
   points even on top of augmentation ([our verdicts and advice]({chapters}/claims.ipynb)).
@@ -42,11 +42,15 @@ def findings(chapters: str) -> str:
     heads = {fit["task"]: fit["certificate"] for fit in shipped_study("cifar10-backbone").fits}
     fair = shipped_results("comparison")
     clean, noisy = (shipped_results(name, scale="full") for name in ("batch-size", "label-noise"))
+    at_256, at_4096 = (
+        measured(noisy, "baseline", batch_size=size, column=EARLY_STOPPED) for size in (256, 4096)
+    )
     return FINDINGS.format(
         chapters=chapters,
         bound=math.ceil(100 * heads["data-free prior"]),
         clean=gains(clean, "jh")["batch size 4096"].mean,
         noisy=gains(noisy, "jh", column=EARLY_STOPPED)["batch size 4096"].mean,
+        smaller_batch=(at_256 - at_4096).mean,
         small=abs(rivals.gain(fair, "jh", "early-stopping", noise=0.2).mean),
         cheap=rivals.gain(fair, "best-jh", "baseline", noise=0.0, schedule="augmented").mean,
     )
