@@ -134,24 +134,31 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # When both stop early our gain is
 # {glue:text}`full_early_gain`, which three seeds leave undecided.
 #
-# At the last epoch JH takes the test loss from {glue:text}`full_baseline_loss` to {glue:text}`full_jh_loss`, and makes J
-# {glue:text}`full_shrink` times smaller.
-# Most of that difference in loss arises late, as the baseline's loss on unseen images climbs again.
+# **At batch size 256, its gain is undecided:** {glue:text}`full_small_gain` points at the last epoch, and about the same stopped early.
 #
-# The learning rate is an inner peak of its search. The strength tied with the next larger one on validation,
-# and a tie goes to the value that was tried first. Remember that we picked this network after seeing JH gain on
-# it, on the same test images: the gain may be somewhat high, and other networks need not share it.
+# **The gain grows with the batch size,** as in the paper: by {glue:text}`full_growth` points from 256 to 4096. Stopped early it grows
+# by {glue:text}`full_early_growth`, which only just clears 0. This compares the two ends, and JH at 1024 is not yet complete.
 #
-# **In 40 epochs, the baseline is worse at batch size 4096 than at 256,** as in the paper. The smaller batch,
-# whose rate is an inner peak too, leads by {glue:text}`full_decline` points, and by about as much when both stop early.
-# It also leads JH at 4096, by {glue:text}`full_shortfall` at the last epoch.
+# **JH wins back only part of what the large batch loses.** In 40 epochs, batch size 256 leads 4096 by {glue:text}`full_decline` points
+# for the baseline, and by {glue:text}`full_jh_decline` for JH. So JH at 4096 ends near the baseline at 1024, and the baseline at 256
+# leads it by {glue:text}`full_shortfall`.
 #
-# These runs do not say why. At 4096 the baseline fits over 99.99% of its training set, but in a sixteenth of the
-# steps, and we have not trained it for longer. Our measures of sharpness disagree: at 256, J and H are about 1.5
-# times as large, yet noise on the weights raises the loss less. Both depend on the network's scale. Scores a
+# These runs do not say why the large batch is worse. At 4096 the baseline fits over 99.99% of its training set, but in a sixteenth of the
+# steps, and we have not trained it for longer. Our measures of sharpness disagree: at 256, its J and H are about 1.5
+# times as large, yet noise on the weights raises its loss less. Both depend on the network's scale. Scores a
 # quarter larger would raise J and H that much, and change no prediction.
 #
-# **Whether JH's gain grows with the batch size is open at this scale,** since JH has three seeds only at 4096.
+# At both batch sizes JH more than halves the test loss at the last epoch, and makes J over {glue:text}`full_shrink` times smaller.
+# It shrinks the loss and J more at 256, where it gains less accuracy. Most of the difference in loss arises after the baseline's
+# validation loss has turned upward.
+#
+# Two things limit these findings.
+#
+# - **The strength is uncertain.** The baseline's rates at 256 and 4096 are inner peaks, and JH keeps them. But the next larger
+#   strength tied on validation at 4096, where the first tried wins, and lost by two of the 5,000 images at 256. At both sizes
+#   its one run was 0.6 points better on the test images, so both gains may be understated.
+# - **We picked this network after seeing JH gain on it,** on the same test images. That may flatter JH, and other networks
+#   need not share the gain.
 #
 # (batch-size-at-desk)=
 # ## On a quarter of CIFAR-10
@@ -281,8 +288,8 @@ plt.show()
 #
 # - On all of CIFAR-10 at batch size 4096, without augmentation, JH gains {glue:text}`full_gain` points
 #   at the last epoch, on a network that we chose after seeing it gain. Stopped early, the gain is undecided.
-# - There, in 40 epochs, the baseline at batch size 256 leads the baseline at 4096 by {glue:text}`full_decline` points, and
-#   JH at 4096 by {glue:text}`full_shortfall`. Whether JH declines less is open.
+# - On that network the gain grows by {glue:text}`full_growth` points from batch size 256, where it is undecided, to 4096.
+#   But in 40 epochs, the baseline at 256 still leads JH at 4096 by {glue:text}`full_shortfall` points.
 # - On a quarter of CIFAR-10 JH helps too: by {glue:text}`desk_gain` points over three
 #   batch sizes, and by {glue:text}`desk_early_gain` when both runs stop early.
 # - On that quarter the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
@@ -298,28 +305,51 @@ final, early = (gains(desk, "jh", schedule="fixed", column=c) for c in (FINAL, E
 assert (final["batch size 1024"] - final["batch size 256"]).interval[0] < 0
 
 full = shipped_results("batch-size", scale="full")
-assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
+assert sorted(full.summary.query("arm == 'jh'")["batch_size"]) == [256, 4096]
 at_256, at_4096 = (partial(measured, full, batch_size=b, schedule="fixed") for b in (256, 4096))
-worse, span = paper.figure_3(full)[1], "from 256 to 4096"
+(helps, worse, faster), span = paper.figure_3(full)[:3], "from 256 to 4096"
 decline, shortfall = worse.differences[span], at_256("baseline") - at_4096("jh")
 assert decline.interval[0] > 0 and shortfall.interval[0] > 0 and not decline.on_edge
-assert abs(worse.stopped_early[span].mean - decline.mean) < 0.3
+growth, early_growth = faster.differences[span], faster.stopped_early[span]
+assert growth.interval[0] > 0 and 0 < early_growth.interval[0] < 0.1
 baselines = full.runs.query("arm == 'baseline'").groupby("batch_size").mean(numeric_only=True)
 small, large = baselines.loc[256], baselines.loc[4096]
 assert (small / large)[["test_J", "test_H"]].between(1.4, 1.6).all()
 assert (small > large).filter(regex="^gap_(train|test)@").tolist() == [True] * 4
-gain, early_gain = (gains(full, "jh", column=c)["batch size 4096"] for c in (FINAL, EARLY_STOPPED))
+small_gain, small_early_gain, gain, early_gain = (
+    each[f"batch size {size}"]
+    for size in (256, 4096)
+    for each in (helps.differences, helps.stopped_early)
+)
+assert small_gain.interval[0] < 0 and abs(small_gain.mean - small_early_gain.mean) < 0.2
 assert early_gain.interval[0] < 0 < gain.interval[0] and not gain.on_edge
 assert at_4096("baseline", column="train_accuracy").mean > 99.99
-shrink = at_4096("baseline", column="test_J").mean / at_4096("jh", column="test_J").mean
+means = full.runs.groupby(["arm", "batch_size"])[["test_loss", "test_J"]].mean()
+shrink = means.loc["baseline"].loc[[256, 4096]] / means.loc["jh"]
+assert (shrink["test_loss"] > 2).all() and (shrink.loc[256] > shrink.loc[4096]).all()
+assert abs(at_4096("jh").mean - measured(full, "baseline", batch_size=1024).mean) < 0.3
+for size, rate, margin in ((256, 0.01, 2), (4096, 0.0215, 0)):
+    plain, chosen, stronger = (
+        run
+        for strength in (0, 4.78e-5, 1.05e-4)
+        for run in full.finished
+        if (run.settings.batch_size, run.settings.learning_rate) == (size, rate)
+        and (run.settings.strength, run.settings.seed) == (strength, 0)
+    )
+    assert round(5000 * (chosen.validation_accuracy - stronger.validation_accuracy)) == margin
+    assert round(100 * (stronger.test_accuracy - chosen.test_accuracy), 1) == 0.6
+    apart = np.subtract(plain.curves["validation_loss"], chosen.curves["validation_loss"])
+    assert apart[np.argmin(plain.curves["validation_loss"])] < apart[-1] / 2
 glue(
     full_gain=gain.as_difference(),
     full_early_gain=early_gain.as_difference(),
     full_decline=decline.as_difference(),
     full_shortfall=shortfall.as_difference(),
-    full_baseline_loss=f"{at_4096('baseline', column='test_loss', factor=1).mean:.2f}",
-    full_jh_loss=f"{at_4096('jh', column='test_loss', factor=1).mean:.2f}",
-    full_shrink=round(shrink),
+    full_small_gain=small_gain.as_difference(),
+    full_growth=growth.as_difference(),
+    full_early_growth=early_growth.as_difference(),
+    full_jh_decline=(at_256("jh") - at_4096("jh")).as_difference(),
+    full_shrink=int(shrink["test_J"].min()),
     desk_gain=pooled(final.values()).as_difference(),
     desk_early_gain=pooled(early.values()).as_difference(),
     desk_growth=(final["batch size 1024"] - final["batch size 64"]).as_difference(),

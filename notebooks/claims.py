@@ -67,9 +67,9 @@ def verdicts(judge, *experiments):
 # Training takes 40 epochs. *Longer training* gives larger batches more epochs, to make up for some of the
 # steps that they lose. The evidence is in {ref}`batch-size`.
 #
-# At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at the last epoch.
-# Stopped early it is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. At batch size 256 only the
-# baseline is complete, and at 1024 neither method is.
+# At `full`, **JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at batch size 4096, at the last epoch. Stopped early,
+# that gain is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. So is the gain at batch size 256, at {glue:text}`batch_size.ipynb::full_small_gain:s`.
+# At 1024 only the baseline is complete.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_3, "batch-size")
