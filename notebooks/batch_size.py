@@ -312,7 +312,8 @@ decline, shortfall = worse.differences[span], at_256("baseline") - at_4096("jh")
 assert decline.interval[0] > 0 and shortfall.interval[0] > 0 and not decline.on_edge
 growth, early_growth = faster.differences[span], faster.stopped_early[span]
 assert growth.interval[0] > 0 and 0 < early_growth.interval[0] < 0.1
-baselines = full.runs.query("arm == 'baseline'").groupby("batch_size").mean(numeric_only=True)
+means = full.runs.groupby(["arm", "batch_size"]).mean(numeric_only=True)
+baselines = means.loc["baseline"]
 small, large = baselines.loc[256], baselines.loc[4096]
 assert (small / large)[["test_J", "test_H"]].between(1.4, 1.6).all()
 assert (small > large).filter(regex="^gap_(train|test)@").tolist() == [True] * 4
@@ -324,8 +325,7 @@ small_gain, small_early_gain, gain, early_gain = (
 assert small_gain.interval[0] < 0 and abs(small_gain.mean - small_early_gain.mean) < 0.2
 assert early_gain.interval[0] < 0 < gain.interval[0] and not gain.on_edge
 assert at_4096("baseline", column="train_accuracy").mean > 99.99
-means = full.runs.groupby(["arm", "batch_size"])[["test_loss", "test_J"]].mean()
-shrink = means.loc["baseline"].loc[[256, 4096]] / means.loc["jh"]
+shrink = (baselines.loc[[256, 4096]] / means.loc["jh"])[["test_loss", "test_J"]]
 assert (shrink["test_loss"] > 2).all() and (shrink.loc[256] > shrink.loc[4096]).all()
 assert abs(at_4096("jh").mean - measured(full, "baseline", batch_size=1024).mean) < 0.3
 for size, rate, margin in ((256, 0.01, 2), (4096, 0.0215, 0)):
