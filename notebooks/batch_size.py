@@ -94,7 +94,7 @@ plt.show()
 # ## On all of CIFAR-10
 #
 # The `full` {term}`scale` has the paper's data: 45,000 of the official images at 32×32 to train on, and
-# 5,000 to validate on. It has the paper's optimiser and 40 epochs, and plans three of its five batch sizes.
+# 5,000 to validate on. It has the paper's optimiser and 40 epochs, and three of its five batch sizes.
 # Three things are ours.
 #
 # - **The network.** The paper gives its layers, but no widths and no pooling. Ours has 32, 64 and 96
@@ -134,10 +134,13 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # When both stop early our gain is
 # {glue:text}`full_early_gain`, which three seeds leave undecided.
 #
-# **At batch size 256, its gain is undecided:** {glue:text}`full_small_gain` points at the last epoch, and about the same stopped early.
+# **At 256 and 1024, its gain is undecided:** {glue:text}`full_small_gain` and {glue:text}`full_middle_gain` points at the last epoch,
+# and about the same stopped early. At 1024 one seed gains {glue:text}`full_lucky_gain` points, and the other two under 0.1. So although
+# JH ends ahead in all nine pairs, its average gain over the three sizes is undecided too: {glue:text}`full_average_gain`.
 #
 # **The gain grows with the batch size,** as in the paper: by {glue:text}`full_growth` points from 256 to 4096. Stopped early it grows
-# by {glue:text}`full_early_growth`, which only just clears 0. This compares the two ends, and JH at 1024 is not yet complete.
+# by {glue:text}`full_early_growth`, which only just clears 0. The mean at 1024 lies between the two ends, but its seeds differ too
+# much to decide either step.
 #
 # **JH wins back only part of what the large batch loses.** In 40 epochs, batch size 256 leads 4096 by {glue:text}`full_decline` points
 # for the baseline, and by {glue:text}`full_jh_decline` for JH. So JH at 4096 ends near the baseline at 1024, and the baseline at 256
@@ -148,8 +151,8 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # times as large, yet noise on the weights raises its loss less. Both depend on the network's scale. Scores a
 # quarter larger would raise J and H that much, and change no prediction.
 #
-# At both batch sizes JH more than halves the test loss at the last epoch, and makes J over {glue:text}`full_shrink` times smaller.
-# It shrinks the loss and J more at 256, where it gains less accuracy. Most of the difference in loss arises after the baseline's
+# At every batch size JH more than halves the test loss at the last epoch, and makes J over {glue:text}`full_shrink` times smaller.
+# It shrinks the loss and J most at 256, where its mean gain in accuracy is least. On the seed that we tuned on, most of the difference in loss arises after the baseline's
 # validation loss has turned upward.
 #
 # Two things limit these findings.
@@ -288,7 +291,8 @@ plt.show()
 #
 # - On all of CIFAR-10 at batch size 4096, without augmentation, JH gains {glue:text}`full_gain` points
 #   at the last epoch, on a network that we chose after seeing it gain. Stopped early, the gain is undecided.
-# - On that network the gain grows by {glue:text}`full_growth` points from batch size 256, where it is undecided, to 4096.
+#   So are the gains at 256 and 1024, and the average of the three.
+# - On that network the gain grows by {glue:text}`full_growth` points from batch size 256 to 4096.
 #   But in 40 epochs, the baseline at 256 still leads JH at 4096 by {glue:text}`full_shortfall` points.
 # - On a quarter of CIFAR-10 JH helps too: by {glue:text}`desk_gain` points over three
 #   batch sizes, and by {glue:text}`desk_early_gain` when both runs stop early.
@@ -305,7 +309,6 @@ final, early = (gains(desk, "jh", schedule="fixed", column=c) for c in (FINAL, E
 assert (final["batch size 1024"] - final["batch size 256"]).interval[0] < 0
 
 full = shipped_results("batch-size", scale="full")
-assert sorted(full.summary.query("arm == 'jh'")["batch_size"]) == [256, 4096]
 at_256, at_4096 = (partial(measured, full, batch_size=b, schedule="fixed") for b in (256, 4096))
 (helps, worse, faster), span = paper.figure_3(full)[:3], "from 256 to 4096"
 decline, shortfall = worse.differences[span], at_256("baseline") - at_4096("jh")
@@ -317,16 +320,25 @@ baselines = means.loc["baseline"]
 small, large = baselines.loc[256], baselines.loc[4096]
 assert (small / large)[["test_J", "test_H"]].between(1.4, 1.6).all()
 assert (small > large).filter(regex="^gap_(train|test)@").tolist() == [True] * 4
-small_gain, small_early_gain, gain, early_gain = (
+small_gain, middle_gain, gain, small_early_gain, middle_early_gain, early_gain = (
     each[f"batch size {size}"]
-    for size in (256, 4096)
     for each in (helps.differences, helps.stopped_early)
+    for size in (256, 1024, 4096)
 )
-assert small_gain.interval[0] < 0 and abs(small_gain.mean - small_early_gain.mean) < 0.2
+for last, stopped in ((small_gain, small_early_gain), (middle_gain, middle_early_gain)):
+    assert max(last.interval[0], stopped.interval[0]) < 0 and abs(last.mean - stopped.mean) < 0.2
+average_gain = pooled(helps.differences.values())
+assert average_gain.interval[0] < 0
+for step in (middle_gain - small_gain, gain - middle_gain):
+    assert step.interval[0] < 0 < step.mean
+accuracy = 100 * full.runs.set_index(["arm", "batch_size", "seed"])[FINAL]
+ahead = accuracy["jh"] - accuracy["baseline"]
+*others, lucky_gain = sorted(ahead[1024])
+assert len(ahead) == 9 and (ahead > 0).all() and max(others) < 0.1
 assert early_gain.interval[0] < 0 < gain.interval[0] and not gain.on_edge
 assert at_4096("baseline", column="train_accuracy").mean > 99.99
-shrink = (baselines.loc[[256, 4096]] / means.loc["jh"])[["test_loss", "test_J"]]
-assert (shrink["test_loss"] > 2).all() and (shrink.loc[256] > shrink.loc[4096]).all()
+shrink = (baselines / means.loc["jh"])[["test_loss", "test_J"]]
+assert (shrink["test_loss"] > 2).all() and (shrink.idxmax() == 256).all()
 assert abs(at_4096("jh").mean - measured(full, "baseline", batch_size=1024).mean) < 0.3
 for size, rate, margin in ((256, 0.01, 2), (4096, 0.0215, 0)):
     plain, chosen, stronger = (
@@ -346,6 +358,9 @@ glue(
     full_decline=decline.as_difference(),
     full_shortfall=shortfall.as_difference(),
     full_small_gain=small_gain.as_difference(),
+    full_middle_gain=middle_gain.as_difference(),
+    full_lucky_gain=f"{lucky_gain:.1f}",
+    full_average_gain=average_gain.as_difference(),
     full_growth=growth.as_difference(),
     full_early_growth=early_growth.as_difference(),
     full_jh_decline=(at_256("jh") - at_4096("jh")).as_difference(),

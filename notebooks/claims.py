@@ -68,8 +68,8 @@ def verdicts(judge, *experiments):
 # steps that they lose. The evidence is in {ref}`batch-size`.
 #
 # At `full`, **JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at batch size 4096, at the last epoch. Stopped early,
-# that gain is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. So is the gain at batch size 256, at {glue:text}`batch_size.ipynb::full_small_gain:s`.
-# At 1024 only the baseline is complete.
+# that gain is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. So are the gains at 256 and 1024, and
+# the average of the three sizes, by which the first row is judged.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_3, "batch-size")

@@ -281,7 +281,7 @@ gain, early_gain, extra, early_extra = (
     for each in (claim.differences, claim.stopped_early)
 )
 assert all(each.interval[0] > 0 for each in (gain, early_gain, extra, early_extra))
-trials = full.trials.query("arm == 'jh'").sort_values("strength")
+trials = full.trials.query("arm == 'jh' and batch_size == 4096").sort_values("strength")
 weaker, chosen, stronger = trials["validation_accuracy"]
 assert chosen - max(weaker, stronger) > 0.05
 by_rate = {
