@@ -100,7 +100,7 @@ plt.show()
 # - **The network.** The paper gives its layers, but no widths and no pooling. Ours has 32, 64 and 96
 #   channels and 402,538 weights, and halves the side by strides. We picked it because a CPU can train it.
 #   In trials whose test accuracies we saw, its baseline came close to the paper's and JH gained.
-#   {ref}`A wider network <full-size>`, which we tried first, showed no gain.
+#   {ref}`A wider network <full-size>`, which we tried first, showed no gain in one pair of runs.
 # - **The {term}`tuning`.** A search starts near those trials and steps by a factor of about 2.2, until
 #   neither neighbour does better on validation or the paper's range ends. It finds the baseline's learning rate
 #   first, and then JH's {term}`strength`. Batch size 1024 takes the geometric mean of the choices at 256
@@ -108,7 +108,7 @@ plt.show()
 # - **The estimator** of JH is {ref}`our cheaper one <estimating-jh>`, with one {term}`probe`.
 #
 # `pacutils run batch-size --scale full` repeats these runs. So does the next cell, if the environment
-# variable `PACUTILS_SCALE` is `full`. A result is shown only when it is tuned and has all three
+# variable `PACUTILS_SCALE` is `full`. A result is shown only when its settings are chosen and it has all three
 # {term}`seeds <seed>`.
 
 # %%
@@ -135,16 +135,15 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # {glue:text}`full_early_gain`, which three seeds leave undecided.
 #
 # **At 256 and 1024, its gain is undecided:** {glue:text}`full_small_gain` and {glue:text}`full_middle_gain` points at the last epoch,
-# and about the same stopped early. At 1024 one seed gains {glue:text}`full_lucky_gain` points, and the other two under 0.1. So although
-# JH ends ahead in all nine pairs, its average gain over the three sizes is undecided too: {glue:text}`full_average_gain`.
+# and about the same stopped early. At 1024 one seed gains {glue:text}`full_lucky_gain` points, though under 1 on validation, and the other two
+# under 0.1. That spread leaves the average over the three sizes undecided too, at {glue:text}`full_average_gain`, although JH ends ahead in all nine pairs.
 #
-# **The gain grows with the batch size,** as in the paper: by {glue:text}`full_growth` points from 256 to 4096. Stopped early it grows
-# by {glue:text}`full_early_growth`, which only just clears 0. The mean at 1024 lies between the two ends, but its seeds differ too
-# much to decide either step.
+# **The gain is larger at 4096 than at 256,** as in the paper: by {glue:text}`full_growth` points. Stopped early it is larger
+# by {glue:text}`full_early_growth`, which only just clears 0. Neither step through 1024 is decided, and two seeds gain less there than at 256.
 #
 # **JH wins back only part of what the large batch loses.** In 40 epochs, batch size 256 leads 4096 by {glue:text}`full_decline` points
-# for the baseline, and by {glue:text}`full_jh_decline` for JH. So JH at 4096 ends near the baseline at 1024, and the baseline at 256
-# leads it by {glue:text}`full_shortfall`.
+# for the baseline, and by {glue:text}`full_jh_decline` for JH. JH's mean at 4096 is near the baseline's at 1024. The baseline at 256
+# leads JH at 4096 by {glue:text}`full_shortfall`.
 #
 # These runs do not say why the large batch is worse. At 4096 the baseline fits over 99.99% of its training set, but in a sixteenth of the
 # steps, and we have not trained it for longer. Our measures of sharpness disagree: at 256, its J and H are about 1.5
@@ -159,7 +158,7 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 #
 # - **The strength is uncertain.** The baseline's rates at 256 and 4096 are inner peaks, and JH keeps them. But the next larger
 #   strength tied on validation at 4096, where the first tried wins, and lost by two of the 5,000 images at 256. At both sizes
-#   its one run was 0.6 points better on the test images, so both gains may be understated.
+#   its one run was 0.6 points better on the test images, so the gains there may be understated. Nothing was tuned at 1024 itself.
 # - **We picked this network after seeing JH gain on it,** on the same test images. That may flatter JH, and other networks
 #   need not share the gain.
 #
@@ -256,7 +255,7 @@ display(*paper.table_1(estimators))
 
 # %% [markdown]
 # (full-size)=
-# ## A wider network showed no gain
+# ## One try on a wider network
 #
 # Our first reading of the paper's network, the `paper` scale, has 64, 128 and 196 channels and pools by
 # averaging. A run takes hours on a CPU, so we have one of the baseline and one of JH, on 45,000 images of
@@ -281,8 +280,8 @@ plt.show()
 #
 # This baseline is above even the best JH of Table 1, so there may be less left to gain, and the paper's
 # network may well be a smaller one. One seed at one strength neither confirms nor refutes the paper: at
-# `desk`'s batch size 256, four times the strength did about as well on validation, and we have not tried that here. The pair
-# does warn against assuming that a gain carries over to a larger network.
+# `desk`'s batch size 256, four times the strength did about as well on validation, and we have not tried that here. Nor does the pair
+# show that width matters: at this batch size our small network also gained under 0.1 points on two of three seeds.
 #
 # ## What to remember
 #
@@ -291,14 +290,14 @@ plt.show()
 #
 # - On all of CIFAR-10 at batch size 4096, without augmentation, JH gains {glue:text}`full_gain` points
 #   at the last epoch, on a network that we chose after seeing it gain. Stopped early, the gain is undecided.
-#   So are the gains at 256 and 1024, and the average of the three.
-# - On that network the gain grows by {glue:text}`full_growth` points from batch size 256 to 4096.
+#   At 256 and 1024, and on average, it is undecided even at the last epoch.
+# - On that network the gain is {glue:text}`full_growth` points larger at batch size 4096 than at 256.
 #   But in 40 epochs, the baseline at 256 still leads JH at 4096 by {glue:text}`full_shortfall` points.
-# - On a quarter of CIFAR-10 JH helps too: by {glue:text}`desk_gain` points over three
-#   batch sizes, and by {glue:text}`desk_early_gain` when both runs stop early.
+# - On a quarter of CIFAR-10 the average gain is clear: {glue:text}`desk_gain` points over three
+#   batch sizes, and {glue:text}`desk_early_gain` when both runs stop early.
 # - On that quarter the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
 #   That leans on the smallest, where tuning hit its limits.
-# - In one untuned pair on a wider network, JH cut the test loss and gained no accuracy.
+# - In one untuned pair on a wider network, at batch size 1024, JH cut the test loss and gained no accuracy.
 # - At a fixed number of epochs, a larger batch also means fewer steps. Train for longer
 #   before you blame sharpness.
 # - JH costs the same for each step at any batch size, so it is cheapest where batches are large.
@@ -331,10 +330,11 @@ average_gain = pooled(helps.differences.values())
 assert average_gain.interval[0] < 0
 for step in (middle_gain - small_gain, gain - middle_gain):
     assert step.interval[0] < 0 < step.mean
-accuracy = 100 * full.runs.set_index(["arm", "batch_size", "seed"])[FINAL]
-ahead = accuracy["jh"] - accuracy["baseline"]
-*others, lucky_gain = sorted(ahead[1024])
-assert len(ahead) == 9 and (ahead > 0).all() and max(others) < 0.1
+each_run = full.runs.set_index(["arm", "batch_size", "seed"])[[FINAL, "validation_accuracy"]]
+ahead = 100 * (each_run.loc["jh"] - each_run.loc["baseline"])
+*others, lucky_gain = sorted(ahead[FINAL][1024])
+assert len(ahead) == 9 and (ahead[FINAL] > 0).all() and (ahead[FINAL][256] > max(others)).all()
+assert max(others) < 0.1 and ahead["validation_accuracy"][1024].max() < 1
 assert early_gain.interval[0] < 0 < gain.interval[0] and not gain.on_edge
 assert at_4096("baseline", column="train_accuracy").mean > 99.99
 shrink = (baselines / means.loc["jh"])[["test_loss", "test_J"]]

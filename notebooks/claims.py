@@ -33,7 +33,7 @@
 #
 # A row leads with `full` if all of its comparisons are complete there, and otherwise with `desk`. A
 # verdict at `desk` does not show what happens at the paper's size, and even at `full` the network is our
-# reading of a short description. We chose it after trials in which JH gained, and a wider one showed no gain.
+# reading of a short description. We chose it after trials in which JH gained, and a wider one showed no gain in one pair of runs.
 #
 # Each number is a difference in percentage points of test accuracy, with its 95% interval over the random
 # seeds. The italics say which way it must lie. A claim is **reproduced** if the whole interval lies that
@@ -68,8 +68,9 @@ def verdicts(judge, *experiments):
 # steps that they lose. The evidence is in {ref}`batch-size`.
 #
 # At `full`, **JH gains** {glue:text}`batch_size.ipynb::full_gain:s` points at batch size 4096, at the last epoch. Stopped early,
-# that gain is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. So are the gains at 256 and 1024, and
-# the average of the three sizes, by which the first row is judged.
+# that gain is undecided, at {glue:text}`batch_size.ipynb::full_early_gain:s`. The first row is judged by the average
+# over the three sizes. That is undecided even at the last epoch, as are the gains at 256 and 1024. We did not tune 1024: its settings are
+# the geometric mean of the other two. **The baseline does get worse as the batch grows, and faster than JH.**
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_3, "batch-size")
@@ -120,10 +121,10 @@ verdicts(lambda results: [paper.remark_9_2(results)], "controls")
 # ## Beyond the paper's tables
 #
 # **On a wide network, JH cut the loss and not the errors.** We have one run of the baseline and one of JH
-# on a network four times as wide as `desk`'s, with all 45,000 images of the JPEG copy and nothing tuned. JH
+# on a network four times as wide as `desk`'s, with all 45,000 images of the JPEG copy, batch size 1024 and nothing tuned. JH
 # made both derivative terms over {glue:text}`paper_shrink` times smaller, and cut the test loss from {glue:text}`paper_baseline_loss` to
 # {glue:text}`paper_jh_loss`. Its test accuracy was {glue:text}`paper_jh`%, against the baseline's {glue:text}`paper_baseline`%. One pair
-# neither confirms nor refutes the paper.
+# neither confirms nor refutes the paper. At that batch size, two of three seeds gained almost nothing on `full`'s network too.
 #
 # **We find no sign that the theory's price Ω tells which methods gain.** At `desk`, JH brings it close to 0.
 # So does mere noise in the gradient, with no clear gain. Weight decay, at a much higher learning rate, gains at

@@ -150,7 +150,7 @@ Markdown(markdown_table(["method", "J, thousands", "Ω", "gain"], rows))
 # - **Weight decay gains, and leaves $\Omega$ almost where it was,** with a larger $J$ than the baseline's. It
 #   does so at a much higher learning rate, and with both stopped early its gain is undecided.
 # - **On a wider network JH smoothed, and gained no accuracy.** In our one untuned pair of runs at the
-#   `paper` scale, it cut $J$ and $H$ over {glue:text}`paper_shrink`-fold, and $\Omega$ from {glue:text}`paper_baseline_omega` to
+#   `paper` scale and batch size 1024, it cut $J$ and $H$ over {glue:text}`paper_shrink`-fold, and $\Omega$ from {glue:text}`paper_baseline_omega` to
 #   {glue:text}`paper_jh_omega`. The test loss fell from {glue:text}`paper_baseline_loss` to {glue:text}`paper_jh_loss`, while the accuracy went from
 #   {glue:text}`paper_baseline`% to {glue:text}`paper_jh`%. Merely shrinking the baseline's scores would lower its loss too, and we have
 #   not tried how far.

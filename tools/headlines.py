@@ -23,9 +23,9 @@ FINDINGS = """
 - **The idea bounds a pretrained network's error on CIFAR-10 by {bound}%,** under assumptions
   that we state, but a held-out set with the same labels does better
   ([certifying a network]({chapters}/certified_networks.ipynb)).
-- **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096.** At 256 and 1024 its
-  gain is undecided. We chose our small network after seeing JH gain on it, and our one untuned try
-  on a wider one gained nothing ([batch size]({chapters}/batch_size.ipynb)).
+- **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096,** more than at 256.
+  At smaller batches, or stopped early, its gain is undecided. We chose our small network after
+  seeing JH gain on it ([batch size]({chapters}/batch_size.ipynb)).
 - **With a fifth of the labels wrong, JH adds {noisy:.1f} points at 4096 when both stop early.**
   Without JH, batch size 256 gives {smaller_batch:.1f} of those points
   ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty on the full data. On a

@@ -32,7 +32,7 @@ def overview(
     if complete:
         extra = dict(columns or {})
         rows = [_row(results, arm, where, extra) for where, arm in complete]
-        header = ["method", "test accuracy, %", "stopped early", *extra, "tuning chose"]
+        header = ["method", "test accuracy, %", "stopped early", *extra, "trained with"]
         note = describe_spread(results.cells["seeds"].iloc[0])
         parts.append(markdown_table(header, rows))
         parts.append(f"{note} {EDGE_NOTE}" if any(results.summary["on_edge"]) else note)
