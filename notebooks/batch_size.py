@@ -40,7 +40,6 @@ from pacutils.experiments.claims import (
     FINAL,
     MEANINGFUL,
     across_scales,
-    gain_table,
     gains,
     markdown_table,
     measured,
@@ -116,7 +115,7 @@ at_full = (
     run_experiment if os.environ.get("PACUTILS_SCALE") else partial(shipped_results, scale="full")
 )
 results = at_full("batch-size")
-Markdown("\n\n".join([overview(results), trial_table(results), gain_table(results)]))
+Markdown(f"{overview(results)}\n\n{trial_table(results)}")
 
 # %% mystnb={"figure": {"caption": "Test accuracy against the batch size with clean labels on all of CIFAR-10, after the paper's Figure 3. The lower panel takes each run at its best validation epoch.", "name": "fig-batch-size-full"}, "image": {"alt": "Test accuracy with error bars against the batch size. The table above has the numbers."}} tags=["hide-input"]
 if len(results.summary):

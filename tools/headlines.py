@@ -7,15 +7,15 @@ import math
 import re
 from pathlib import Path
 
-from pacutils.experiments import ExperimentResults, shipped_results
+from pacutils.experiments import shipped_results
 from pacutils.experiments.certification import shipped_study
 from pacutils.experiments.claims import EARLY_STOPPED, gains, measured, rivals
-from pacutils.plots import plot_accuracy_against_cost, use_style
+from pacutils.plots import plot_accuracy, use_style
 
 ROOT = Path(__file__).resolve().parent.parent
 #: Each page, and the way from it to the chapters.
 PAGES = {ROOT / "README.md": "notebooks", ROOT / "book" / "intro.md": "../notebooks"}
-PICTURE, PICTURED = ROOT / "book" / "headline.png", "comparison"
+PICTURE = ROOT / "book" / "headline.png"
 BLOCK = re.compile(r"(?<=<!-- findings -->\n).*(?=<!-- end of findings -->)", re.DOTALL)
 FINDINGS = """
 - **The theorems hold,** as we reconstructed them, and one remark needs a repair
@@ -56,21 +56,15 @@ def findings(chapters: str) -> str:
     )
 
 
-def stamp(results: ExperimentResults) -> str:
-    """Return what the picture rests on, so that a test can notice a stale one without pixels."""
-    seconds = results.summary["scaled_cpu_seconds"].round().to_list()
-    return f"{results.digest} {seconds}"
-
-
 def main() -> None:
     for page, chapters in PAGES.items():
         text = BLOCK.sub(findings(chapters), page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
     use_style()
-    results = shipped_results(PICTURED)
-    metadata = {"Software": None, "Records": stamp(results)}
-    figure = plot_accuracy_against_cost(results)
-    figure.savefig(PICTURE, dpi=130, facecolor="white", metadata=metadata)
+    results = shipped_results("batch-size", scale="full")
+    # The digest lets a test notice a stale picture without comparing pixels.
+    metadata = {"Software": None, "Records": results.digest}
+    plot_accuracy(results).savefig(PICTURE, dpi=130, facecolor="white", metadata=metadata)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from pacutils.experiments import shipped_results
-from tools.headlines import BLOCK, PAGES, PICTURE, PICTURED, findings, stamp
+from tools.headlines import BLOCK, PAGES, PICTURE, findings
 
 REMEDY = "run `python -m tools.headlines`"
 
@@ -16,4 +16,4 @@ def test_the_findings_are_current(page):
 
 def test_the_picture_is_current():
     with Image.open(PICTURE) as picture:
-        assert picture.info["Records"] == stamp(shipped_results(PICTURED)), REMEDY
+        assert picture.info["Records"] == shipped_results("batch-size", scale="full").digest, REMEDY
