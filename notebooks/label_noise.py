@@ -136,7 +136,8 @@ plt.show()
 # {term}`seed` draws its own wrong labels, and the baseline and JH see the same ones.
 #
 # `pacutils run label-noise --scale full` repeats these runs. So does the next cell, if the environment
-# variable `PACUTILS_SCALE` is `full`. A result is shown only when it is tuned and has all three seeds.
+# variable `PACUTILS_SCALE` is `full`. A result is shown only when its settings are chosen and it has all three
+# seeds.
 
 # %%
 at_full = (
@@ -168,8 +169,8 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # {glue:text}`full_extra_early_gain` stopped early. The second is fragile: with clean labels two strengths tied on validation, and
 # the one not chosen did better on the test images in its one run.
 #
-# **At batch size 256, the baseline memorises too,** and fits every wrong label. It ends {glue:text}`full_noisy_decline` points above
-# the baseline at 4096, and JH at 4096 still leads it by {glue:text}`full_jh_lead`. But when both stop early, that lead is only
+# **At batch sizes 256 and 1024, the baseline memorises too,** and fits over 99.9% of the wrong labels. At 256 it ends
+# {glue:text}`full_noisy_decline` points above the baseline at 4096, and JH at 4096 still leads it by {glue:text}`full_jh_lead`. But when both stop early, that lead is only
 # {glue:text}`full_jh_early_lead`, and **even that may come from our choice of rate.** We tune at the last epoch, where 0.0215 beat
 # 0.01 by five of the 5,000 validation images. Tuning at the best epoch would choose 0.01. Its one run, stopped early, is
 # {glue:text}`full_other_rate_lead` points above that seed's JH on the test images.
@@ -179,10 +180,11 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # - **The baseline's search is local.** At 4096 it tried rates from 0.01 to 0.046, and the same one wins at the last epoch and at the best.
 #   The lowest of the paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
 #   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
-# - **The strength matters.** It is an inner peak of its search. On the seed that we tuned on, a factor of 2.2 either way
-#   costs over five points of validation accuracy at the last epoch.
-# - **With wrong labels JH has run only at 4096.** We chose the network after seeing JH gain on it, with wrong labels too. Weight decay and the
-#   other {ref}`rivals <worth-it>` have not been run at this scale.
+# - **The strength matters.** At 4096 it is an inner peak of its search. On the seed that we tuned on, a factor of 2.2 either way
+#   costs over five points of validation accuracy at the last epoch. At 256, validation accuracy rose at every step up to
+#   0.0005, where the paper's range ends, so a still stronger penalty may do better.
+# - **With wrong labels JH has three seeds only at 4096.** At 256 only its search has run, on one seed. We chose the network after
+#   seeing JH gain on it, with wrong labels too. Weight decay and the other {ref}`rivals <worth-it>` have not been run at this scale.
 #
 # (noise-at-desk)=
 # ## On a quarter of CIFAR-10
@@ -271,7 +273,8 @@ assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
 at_256, at_4096 = (partial(measured, batch_size=b, schedule="fixed") for b in (256, 4096))
 last, early = (at_4096(full, "baseline", column=c).mean for c in (FINAL, EARLY_STOPPED))
 without_noise = at_4096(clean, "baseline").mean
-assert at_4096(full, "baseline", column="wrong_labels_fitted").mean > 99.9
+for size in (256, 1024, 4096):
+    assert measured(full, "baseline", batch_size=size, column="wrong_labels_fitted").mean > 99.9
 assert 0.4 < (early - last) / (without_noise - last) < 0.6
 
 helps, helps_more = paper.figure_4(full, clean)[:2]
@@ -284,6 +287,8 @@ assert all(each.interval[0] > 0 for each in (gain, early_gain, extra, early_extr
 trials = full.trials.query("arm == 'jh' and batch_size == 4096").sort_values("strength")
 weaker, chosen, stronger = trials["validation_accuracy"]
 assert chosen - max(weaker, stronger) > 0.05
+trials = full.trials.query("arm == 'jh' and batch_size == 256").sort_values("strength")
+assert trials["validation_accuracy"].is_monotonic_increasing and trials["strength"].max() == 0.0005
 by_rate = {
     run.settings.learning_rate: run
     for run in shipped_results("controls", scale="full").finished
@@ -293,7 +298,6 @@ assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
 assert max(by_rate, key=lambda rate: by_rate[rate].best_validation_accuracy) == 0.0215
 assert by_rate[0.001].measurements["wrong_labels_fitted"] > 0.9
 
-assert at_256(full, "baseline", column="wrong_labels_fitted").mean == 100
 decline = at_256(full, "baseline") - at_4096(full, "baseline")
 lead, early_lead = (
     at_4096(full, "jh", column=c) - at_256(full, "baseline", column=c)
