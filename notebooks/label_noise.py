@@ -169,7 +169,7 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # {glue:text}`full_extra_early_gain` stopped early. The second is fragile: with clean labels two strengths tied on validation, and
 # the one not chosen did better on the test images in its one run.
 #
-# **At batch sizes 256 and 1024, the baseline memorises too,** and fits over 99.9% of the wrong labels. At 256 it ends
+# **At batch sizes 256 and 1024, the baseline memorises too,** and fits every wrong label. At 256 it ends
 # {glue:text}`full_noisy_decline` points above the baseline at 4096, and JH at 4096 still leads it by {glue:text}`full_jh_lead`. But when both stop early, that lead is only
 # {glue:text}`full_jh_early_lead`, and **even that may come from our choice of rate.** We tune at the last epoch, where 0.0215 beat
 # 0.01 by five of the 5,000 validation images. Tuning at the best epoch would choose 0.01. Its one run, stopped early, is
@@ -270,11 +270,12 @@ display(*claims[2:])
 # %% tags=["hide-input"]
 full, clean = (shipped_results(name, scale="full") for name in ("label-noise", "batch-size"))
 assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
-at_256, at_4096 = (partial(measured, batch_size=b, schedule="fixed") for b in (256, 4096))
+at_256, at_1024, at_4096 = (
+    partial(measured, batch_size=b, schedule="fixed") for b in (256, 1024, 4096)
+)
 last, early = (at_4096(full, "baseline", column=c).mean for c in (FINAL, EARLY_STOPPED))
 without_noise = at_4096(clean, "baseline").mean
-for size in (256, 1024, 4096):
-    assert measured(full, "baseline", batch_size=size, column="wrong_labels_fitted").mean > 99.9
+assert at_4096(full, "baseline", column="wrong_labels_fitted").mean > 99.9
 assert 0.4 < (early - last) / (without_noise - last) < 0.6
 
 helps, helps_more = paper.figure_4(full, clean)[:2]
@@ -298,6 +299,8 @@ assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
 assert max(by_rate, key=lambda rate: by_rate[rate].best_validation_accuracy) == 0.0215
 assert by_rate[0.001].measurements["wrong_labels_fitted"] > 0.9
 
+assert at_256(full, "baseline", column="wrong_labels_fitted").mean == 100
+assert at_1024(full, "baseline", column="wrong_labels_fitted").mean == 100
 decline = at_256(full, "baseline") - at_4096(full, "baseline")
 lead, early_lead = (
     at_4096(full, "jh", column=c) - at_256(full, "baseline", column=c)
