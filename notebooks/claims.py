@@ -80,10 +80,10 @@ verdicts(paper.figure_3, "batch-size")
 #
 # A fifth of the training and validation labels are wrong. The evidence is in {ref}`label-noise`.
 #
-# At `full`, batch size 4096 is complete. **There JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch,
-# far more than on clean labels, and {glue:text}`label_noise.ipynb::full_noisy_early_gain:s` stopped early. At batch size 256
-# only the baseline is complete. Stopped early, JH at 4096 leads it by only {glue:text}`label_noise.ipynb::full_jh_early_lead:s` points, and one
-# run of it at a lower rate beat JH. At `desk`, with wider tuning and both stopped early, {ref}`we found no clear gain from JH <worth-it>`.
+# At `full`, **JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch, far more than on clean labels.
+# Stopped early it gains {glue:text}`label_noise.ipynb::full_noisy_early_gain:s`. That may flatter JH, since we tune at the last epoch: at batch size 256, a
+# rate tuned for early stopping halved the lead on one seed. At `desk`, with wider tuning and both stopped early,
+# {ref}`we found no clear gain from JH <worth-it>`.
 
 # %% tags=["hide-input"]
 verdicts(paper.figure_4, "label-noise", "batch-size")
@@ -137,7 +137,7 @@ verdicts(lambda results: [paper.remark_9_2(results)], "controls")
 # derivatives, alone and on every fourth step. Its leads over weight decay are {glue:text}`cheap_over_decay` and
 # {glue:text}`noisy_cheap_over_decay`, in comparisons that we chose after seeing the results. With wrong labels its
 # lead over {term}`SAM` is undecided. See {ref}`worth-it`. At `full` the only rival so far is early stopping, which JH beats
-# with wrong labels at batch size 4096.
+# with wrong labels.
 #
 # (recommendation)=
 # ## What to use

@@ -33,6 +33,7 @@
 # same kind of data with colour photographs of ten kinds of animals and vehicles.
 
 # %%
+import math
 import os
 from functools import partial
 
@@ -44,8 +45,6 @@ from pacutils.experiments import RunSettings, run_experiment, shipped_results, t
 from pacutils.experiments.claims import (
     EARLY_STOPPED,
     FINAL,
-    gain_table,
-    measured,
     measurement_table,
     overview,
     paper,
@@ -145,7 +144,7 @@ at_full = (
 )
 results = at_full("label-noise")
 FITTED = {"wrong labels fitted, %": ("wrong_labels_fitted", 100)}
-Markdown("\n\n".join([overview(results, FITTED), trial_table(results), gain_table(results)]))
+Markdown(f"{overview(results, FITTED)}\n\n{trial_table(results)}")
 
 # %% mystnb={"figure": {"caption": "Accuracy on clean test labels after training on all of CIFAR-10 with 20% wrong ones, after the paper's Figure 4. The lower panel takes each run at its best validation epoch.", "name": "fig-label-noise-full"}, "image": {"alt": "Test accuracy with error bars against the batch size. The table above has the numbers."}} tags=["hide-input"]
 if len(results.summary):
@@ -158,33 +157,33 @@ if len(results.summary):
 display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if claim.run))
 
 # %% [markdown]
-# **At batch size 4096, the baseline memorises.** It fits over 99.9% of the wrong training labels. Its test accuracy, averaged
-# over three seeds, ends at {glue:text}`full_noisy_baseline`%, against {glue:text}`full_clean_baseline`% with clean labels.
-# {term}`Early stopping <early stopping>` closes about half of that gap.
+# **The baseline memorises.** At every batch size it fits over 99.9% of the wrong training labels. On average it ends
+# {glue:text}`full_noise_cost` points below its test accuracy with clean labels, and {term}`early stopping` closes about half of that gap.
 #
-# **At 4096, JH prevents most of the memorising, and beats early stopping.** It fits {glue:text}`full_jh_fitted`% of the wrong labels. It gains
-# {glue:text}`full_noisy_gain` points at the last epoch, and {glue:text}`full_noisy_early_gain` when both runs stop early.
+# **JH prevents most of the memorising, and beats early stopping.** It fits under {glue:text}`full_jh_fitted`% of the wrong labels. Averaged over
+# the batch sizes, it gains {glue:text}`full_noisy_gain` points at the last epoch, and {glue:text}`full_noisy_early_gain` when both runs stop early.
+# Both gains are clear at each size.
 #
 # **The gain is larger than with clean labels,** as the paper says: by {glue:text}`full_extra_gain` points at the last epoch, and by
-# {glue:text}`full_extra_early_gain` stopped early. The second is fragile: with clean labels two strengths tied on validation, and
-# the one not chosen did better on the test images in its one run.
+# {glue:text}`full_extra_early_gain` stopped early. The second is fragile: with clean labels the next larger strength came within two
+# validation images of the chosen one, and did better on the test images.
 #
-# **At batch sizes 256 and 1024, the baseline memorises too,** and fits every wrong label. At 256 it ends
-# {glue:text}`full_noisy_decline` points above the baseline at 4096, and JH at 4096 still leads it by {glue:text}`full_jh_lead`. But when both stop early, that lead is only
-# {glue:text}`full_jh_early_lead`, and **even that may come from our choice of rate.** We tune at the last epoch, where 0.0215 beat
-# 0.01 by five of the 5,000 validation images. Tuning at the best epoch would choose 0.01. Its one run, stopped early, is
-# {glue:text}`full_other_rate_lead` points above that seed's JH on the test images.
+# **Whether the gain grows with the batch size is undecided.** It is {glue:text}`full_noisy_growth` points larger at 4096 than at 256,
+# and {glue:text}`full_noisy_early_growth` stopped early.
 #
-# Three things limit these findings.
+# Four things limit these findings.
 #
-# - **The baseline's search is local.** At 4096 it tried rates from 0.01 to 0.046, and the same one wins at the last epoch and at the best.
+# - **We tune at the last epoch, which can handicap early stopping.** At 256 the baseline's rate 0.0215 beat 0.01 by five of the
+#   5,000 validation images, and tuning at the best epoch would choose 0.01. That cuts JH's lead on the tuned seed, both stopped early, from
+#   {glue:text}`full_lead_as_tuned` to {glue:text}`full_lead_retuned` points, and puts this baseline above JH at 4096. At 4096 one rate wins either way.
+# - **The baseline's search is local.** At 4096 it tried rates from 0.01 to 0.046.
 #   The lowest of the paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
 #   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
 # - **The strength matters.** At 4096 it is an inner peak of its search. On the seed that we tuned on, a factor of 2.2 either way
 #   costs over five points of validation accuracy at the last epoch. At 256, validation accuracy rose at every step up to
-#   0.0005, where the paper's range ends, so a still stronger penalty may do better.
-# - **With wrong labels JH has three seeds only at 4096.** At 256 only its search has run, on one seed. We chose the network after
-#   seeing JH gain on it, with wrong labels too. Weight decay and the other {ref}`rivals <worth-it>` have not been run at this scale.
+#   0.0005, where the paper's range ends, so a still stronger penalty may do better. Nothing was tuned at 1024 itself.
+# - **We chose the network after seeing JH gain on it,** with wrong labels too. Weight decay and the other
+#   {ref}`rivals <worth-it>` have not been run at this scale.
 #
 # (noise-at-desk)=
 # ## On a quarter of CIFAR-10
@@ -254,11 +253,10 @@ display(*claims[2:])
 # :::{admonition} Take home
 # :class: tip
 #
-# - On all of CIFAR-10 with 20% wrong labels, at batch size 4096, JH gains {glue:text}`full_noisy_gain` points at the last
-#   epoch, far more than on clean labels. When both stop early it gains {glue:text}`full_noisy_early_gain`. We chose the
-#   network after seeing it gain.
-# - Stopped early, JH at 4096 leads the baseline at 256 by only {glue:text}`full_jh_early_lead` points, and one
-#   run of that baseline at a lower rate beat it.
+# - On all of CIFAR-10 with 20% wrong labels, JH gains {glue:text}`full_noisy_gain` points at the last
+#   epoch, far more than on clean labels. We chose the network after seeing it gain.
+# - When both stop early it gains {glue:text}`full_noisy_early_gain`. At batch size 256, a rate tuned for early stopping
+#   halved the lead on one seed.
 # - On a quarter of CIFAR-10 JH gains {glue:text}`noisy_gain`, and {glue:text}`noisy_early_gain` when both stop early, which is
 #   about as much as on clean labels. With wider tuning, {ref}`worth-it` finds no clear gain.
 # - Under uniform noise, accuracy on noisy labels is a rising line in the clean accuracy. Tuning needs
@@ -269,22 +267,27 @@ display(*claims[2:])
 
 # %% tags=["hide-input"]
 full, clean = (shipped_results(name, scale="full") for name in ("label-noise", "batch-size"))
-assert list(full.summary.query("arm == 'jh'")["batch_size"]) == [4096]
-at_256, at_1024, at_4096 = (
-    partial(measured, batch_size=b, schedule="fixed") for b in (256, 1024, 4096)
+means, clean_means = (
+    100 * each.runs.groupby(["arm", "batch_size"]).mean(numeric_only=True) for each in (full, clean)
 )
-last, early = (at_4096(full, "baseline", column=c).mean for c in (FINAL, EARLY_STOPPED))
-without_noise = at_4096(clean, "baseline").mean
-assert at_4096(full, "baseline", column="wrong_labels_fitted").mean > 99.9
-assert 0.4 < (early - last) / (without_noise - last) < 0.6
+baselines = means.loc["baseline"]
+noise_cost = clean_means.loc["baseline"][FINAL] - baselines[FINAL]
+assert len(baselines) == 3 and (baselines["wrong_labels_fitted"] > 99.9).all()
+assert ((baselines[EARLY_STOPPED] - baselines[FINAL]) / noise_cost).between(0.4, 0.6).all()
 
 helps, helps_more = paper.figure_4(full, clean)[:2]
 gain, early_gain, extra, early_extra = (
-    each["batch size 4096"]
+    pooled(each.values())
     for claim in (helps, helps_more)
     for each in (claim.differences, claim.stopped_early)
 )
-assert all(each.interval[0] > 0 for each in (gain, early_gain, extra, early_extra))
+clear = [extra, early_extra, *helps.differences.values(), *helps.stopped_early.values()]
+assert all(each.interval[0] > 0 for each in clear if each.values)
+growth, early_growth = (
+    each["batch size 4096"] - each["batch size 256"]
+    for each in (helps.differences, helps.stopped_early)
+)
+assert all(each.interval[0] < 0 < each.mean for each in (growth, early_growth))
 trials = full.trials.query("arm == 'jh' and batch_size == 4096").sort_values("strength")
 weaker, chosen, stronger = trials["validation_accuracy"]
 assert chosen - max(weaker, stronger) > 0.05
@@ -299,14 +302,6 @@ assert sorted(by_rate) == [0.001, 0.01, 0.0215, 0.0464]
 assert max(by_rate, key=lambda rate: by_rate[rate].best_validation_accuracy) == 0.0215
 assert by_rate[0.001].measurements["wrong_labels_fitted"] > 0.9
 
-assert at_256(full, "baseline", column="wrong_labels_fitted").mean == 100
-assert at_1024(full, "baseline", column="wrong_labels_fitted").mean == 100
-decline = at_256(full, "baseline") - at_4096(full, "baseline")
-lead, early_lead = (
-    at_4096(full, "jh", column=c) - at_256(full, "baseline", column=c)
-    for c in (FINAL, EARLY_STOPPED)
-)
-assert all(each.interval[0] > 0 for each in (decline, lead, early_lead))
 small = {
     run.settings.learning_rate: run
     for run in full.finished
@@ -314,19 +309,18 @@ small = {
 }
 assert round(5000 * (small[0.0215].validation_accuracy - small[0.01].validation_accuracy)) == 5
 assert max(small, key=lambda rate: small[rate].best_validation_accuracy) == 0.01
-jh_early = full.runs.query("arm == 'jh' and batch_size == 4096 and seed == 0")[EARLY_STOPPED].item()
-other_rate_lead = 100 * (small[0.01].best_test_accuracy - jh_early)
-assert other_rate_lead > 0
+jh_early = full.runs.query("arm == 'jh' and seed == 0").set_index("batch_size")[EARLY_STOPPED]
+as_tuned, retuned = (jh_early[256] - small[rate].best_test_accuracy for rate in (0.0215, 0.01))
+assert 0.4 < retuned / as_tuned < 0.6 and small[0.01].best_test_accuracy > jh_early[4096]
 glue(
-    full_noisy_decline=decline.as_difference(),
-    full_jh_lead=lead.as_difference(),
-    full_jh_early_lead=early_lead.as_difference(),
-    full_other_rate_lead=f"{other_rate_lead:.1f}",
+    full_noise_cost=round(noise_cost.mean()),
+    full_noisy_growth=growth.as_difference(),
+    full_noisy_early_growth=early_growth.as_difference(),
+    full_lead_as_tuned=f"{100 * as_tuned:.1f}",
+    full_lead_retuned=f"{100 * retuned:.1f}",
     full_slow_validation=f"{100 * by_rate[0.001].validation_accuracy:.1f}",
     full_chosen_validation=f"{100 * by_rate[0.0215].validation_accuracy:.1f}",
-    full_noisy_baseline=f"{last:.1f}",
-    full_clean_baseline=f"{without_noise:.1f}",
-    full_jh_fitted=round(at_4096(full, "jh", column="wrong_labels_fitted").mean),
+    full_jh_fitted=math.ceil(means.loc["jh"]["wrong_labels_fitted"].max()),
     full_noisy_gain=gain.as_difference(),
     full_noisy_early_gain=early_gain.as_difference(),
     full_extra_gain=extra.as_difference(),

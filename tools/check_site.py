@@ -26,7 +26,7 @@ CHAPTER = "notebooks/gaussian_prior.html"
 SEARCHES = {
     "Lemma 3.8": f"{CHAPTER}#result-3-8",
     "thm 6.5": "#result-6-5",
-    "was Figure 4 reproduced?": "#fig-label-noise",
+    "was Figure 4 reproduced?": "#fig-label-noise-full",
     "Lemma 99.9": None,
     "gaussian_moment": "#pacutils.bounds.gaussian_moment",
     "Gaussian prior": CHAPTER,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacutils.experiments import shipped_results
 from pacutils.experiments.certification import shipped_study
-from pacutils.experiments.claims import EARLY_STOPPED, gains, measured, rivals
+from pacutils.experiments.claims import EARLY_STOPPED, gains, pooled, rivals
 from pacutils.plots import plot_accuracy, use_style
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,10 +26,9 @@ FINDINGS = """
 - **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096,** more than at 256.
   At smaller batches, or stopped early, its gain is undecided. We chose our small network after
   seeing JH gain on it ([batch size]({chapters}/batch_size.ipynb)).
-- **With a fifth of the labels wrong, JH adds {noisy:.1f} points at 4096 when both stop early.**
-  Without JH, batch size 256 gives {smaller_batch:.1f} of those points
+- **With a fifth of the labels wrong, JH adds {noisy:.1f} points even when both stop early**
   ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty on the full data. On a
-  quarter of it, with wider tuning, JH and the baseline were {small:.1f} points apart
+  quarter of it, with wider tuning, JH had no clear lead over early stopping
   ([is it worth it?]({chapters}/worth_it.ipynb)).
 - **Try JH's first term alone, on every fourth step,** which is far cheaper and added {cheap:.1f}
   points even on top of augmentation ([our verdicts and advice]({chapters}/claims.ipynb)).
@@ -42,16 +41,11 @@ def findings(chapters: str) -> str:
     heads = {fit["task"]: fit["certificate"] for fit in shipped_study("cifar10-backbone").fits}
     fair = shipped_results("comparison")
     clean, noisy = (shipped_results(name, scale="full") for name in ("batch-size", "label-noise"))
-    at_256, at_4096 = (
-        measured(noisy, "baseline", batch_size=size, column=EARLY_STOPPED) for size in (256, 4096)
-    )
     return FINDINGS.format(
         chapters=chapters,
         bound=math.ceil(100 * heads["data-free prior"]),
         clean=gains(clean, "jh")["batch size 4096"].mean,
-        noisy=gains(noisy, "jh", column=EARLY_STOPPED)["batch size 4096"].mean,
-        smaller_batch=(at_256 - at_4096).mean,
-        small=abs(rivals.gain(fair, "jh", "early-stopping", noise=0.2).mean),
+        noisy=pooled(gains(noisy, "jh", column=EARLY_STOPPED).values()).mean,
         cheap=rivals.gain(fair, "best-jh", "baseline", noise=0.0, schedule="augmented").mean,
     )
 

@@ -10,7 +10,7 @@ from pacutils.experiments.analysis.tables import markdown_table, signed
 from pacutils.experiments.claims import paper, rivals, smoothness
 from pacutils.experiments.claims.estimates import EARLY_STOPPED, FINAL, conditions, gains, measured
 from pacutils.experiments.claims.evidence import measurement_table, trial_table
-from pacutils.experiments.claims.overviews import across_scales, gain_table, overview, verdict_table
+from pacutils.experiments.claims.overviews import across_scales, overview, verdict_table
 from pacutils.experiments.claims.verdicts import MEANINGFUL, NOT_RUN, UNDECIDED, Claim, judged
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "Estimate",
     "across_scales",
     "conditions",
-    "gain_table",
     "gains",
     "judged",
     "markdown_table",

@@ -7,7 +7,7 @@ from pacutils.experiments.analysis.intervals import Estimate, pooled
 from pacutils.experiments.analysis.results import TIME_COLUMNS, TUNED_COLUMNS, ExperimentResults
 from pacutils.experiments.analysis.tables import describe_noise, describe_spread, markdown_table
 from pacutils.experiments.api import shipped_results
-from pacutils.experiments.claims.estimates import EARLY_STOPPED, FINAL, conditions, gains, measured
+from pacutils.experiments.claims.estimates import EARLY_STOPPED, FINAL, conditions, measured
 from pacutils.experiments.claims.verdicts import EDGE_NOTE, NOT_RUN, Claim
 
 
@@ -41,20 +41,6 @@ def overview(
             f"**Not yet complete:** {_missing([(name, cell) for name, _, cell in cells])}."
         )
     return "\n\n".join(parts)
-
-
-def gain_table(results: ExperimentResults, arm: str = "jh") -> str:
-    """Return an arm's gain over the baseline wherever both are complete, with its 95% interval."""
-    final, early = (gains(results, arm, column=column) for column in (FINAL, EARLY_STOPPED))
-    rows = [
-        [name + "\u00a0†" * gain.on_edge, gain.as_difference(), early[name].as_difference()]
-        for name, gain in final.items()
-        if gain.values
-    ]
-    if not rows:
-        return f"No comparison is complete yet at the `{results.scale}` scale."
-    table = markdown_table(["setting", "last epoch", "both stopped early"], rows)
-    return f"{table}\n\n{EDGE_NOTE}" if any(gain.on_edge for gain in final.values()) else table
 
 
 def verdict_table(claims: Mapping[str, Sequence[Claim]]) -> str:

@@ -11,7 +11,6 @@ from pacutils.experiments.claims import (
     Claim,
     Estimate,
     conditions,
-    gain_table,
     gains,
     measured,
     overview,
@@ -148,12 +147,6 @@ def test_the_verdicts_lead_with_the_best_scale_whose_comparisons_are_complete():
 def test_one_seed_at_the_best_scale_is_shown_and_decides_nothing():
     table = verdict_table({"full": [claim(Estimate((-4.0,)))], "desk": [claim(UP)]})
     assert "| **Reproduced** at `desk`" in table and "At `full`, with one seed: −4.0." in table
-
-
-def test_the_table_of_gains_has_only_complete_comparisons():
-    assert "No comparison is complete" in gain_table(full_results(None))
-    [row] = gain_table(full_results(planted, batch_sizes=[4096])).splitlines()[2:3]
-    assert row.startswith("| batch size 4096") and "| +3.1 (+2.9" in row
 
 
 def test_the_long_schedule_is_judged_only_where_it_was_tuned():
