@@ -282,7 +282,7 @@ gain, early_gain, extra, early_extra = (
     for each in (claim.differences, claim.stopped_early)
 )
 clear = [extra, early_extra, *helps.differences.values(), *helps.stopped_early.values()]
-assert all(each.interval[0] > 0 for each in clear if each.values)
+assert all(each.interval[0] > 0 for each in clear)
 growth, early_growth = (
     each["batch size 4096"] - each["batch size 256"]
     for each in (helps.differences, helps.stopped_early)
