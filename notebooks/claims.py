@@ -81,8 +81,8 @@ verdicts(paper.figure_3, "batch-size")
 # A fifth of the training and validation labels are wrong. The evidence is in {ref}`label-noise`.
 #
 # At `full`, **JH gains** {glue:text}`label_noise.ipynb::full_noisy_gain:s` points at the last epoch, far more than on clean labels.
-# Stopped early it gains {glue:text}`label_noise.ipynb::full_noisy_early_gain:s`. That may flatter JH, since we tune at the last epoch: at batch size 256, a
-# rate tuned for early stopping halved the lead on one seed. At `desk`, with wider tuning and both stopped early,
+# Stopped early it gains {glue:text}`label_noise.ipynb::full_noisy_early_gain:s`. That may flatter JH, since we tune at the last epoch: at batch size 256,
+# retuning only the baseline's rate for early stopping halved the lead on one seed. At `desk`, with wider tuning and both stopped early,
 # {ref}`we found no clear gain from JH <worth-it>`.
 
 # %% tags=["hide-input"]
@@ -137,7 +137,7 @@ verdicts(lambda results: [paper.remark_9_2(results)], "controls")
 # derivatives, alone and on every fourth step. Its leads over weight decay are {glue:text}`cheap_over_decay` and
 # {glue:text}`noisy_cheap_over_decay`, in comparisons that we chose after seeing the results. With wrong labels its
 # lead over {term}`SAM` is undecided. See {ref}`worth-it`. At `full` the only rival so far is early stopping, which JH beats
-# with wrong labels.
+# with wrong labels, at rates tuned for the last epoch.
 #
 # (recommendation)=
 # ## What to use

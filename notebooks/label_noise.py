@@ -160,22 +160,23 @@ display(*(claim for claim in paper.figure_4(results, at_full("batch-size")) if c
 # **The baseline memorises.** At every batch size it fits over 99.9% of the wrong training labels. On average it ends
 # {glue:text}`full_noise_cost` points below its test accuracy with clean labels, and {term}`early stopping` closes about half of that gap.
 #
-# **JH prevents most of the memorising, and beats early stopping.** It fits under {glue:text}`full_jh_fitted`% of the wrong labels. Averaged over
+# **JH prevents most of the memorising, and beats early stopping.** At each batch size it fits on average under {glue:text}`full_jh_fitted`% of the wrong labels. Averaged over
 # the batch sizes, it gains {glue:text}`full_noisy_gain` points at the last epoch, and {glue:text}`full_noisy_early_gain` when both runs stop early.
-# Both gains are clear at each size.
+# As tuned, both gains are clear at each size. The intervals cover the seeds, and not the tuning.
 #
 # **The gain is larger than with clean labels,** as the paper says: by {glue:text}`full_extra_gain` points at the last epoch, and by
-# {glue:text}`full_extra_early_gain` stopped early. The second is fragile: with clean labels the next larger strength came within two
-# validation images of the chosen one, and did better on the test images.
+# {glue:text}`full_extra_early_gain` stopped early. The second is fragile. Size by size it is clear only at 4096, and two near ties in tuning
+# favour it: the baseline's rate below, and the strength with clean labels.
 #
 # **Whether the gain grows with the batch size is undecided.** It is {glue:text}`full_noisy_growth` points larger at 4096 than at 256,
 # and {glue:text}`full_noisy_early_growth` stopped early.
 #
 # Four things limit these findings.
 #
-# - **We tune at the last epoch, which can handicap early stopping.** At 256 the baseline's rate 0.0215 beat 0.01 by five of the
-#   5,000 validation images, and tuning at the best epoch would choose 0.01. That cuts JH's lead on the tuned seed, both stopped early, from
-#   {glue:text}`full_lead_as_tuned` to {glue:text}`full_lead_retuned` points, and puts this baseline above JH at 4096. At 4096 one rate wins either way.
+# - **We tune at the last epoch, which can handicap early stopping.** At 4096 tuning at the best epoch gives the same rate. At 256 it
+#   gives 0.01, which lost to 0.0215 at the last epoch by five of the 5,000 validation images. With the baseline at 0.01, JH's lead on the tuned
+#   seed, both stopped early, falls from {glue:text}`full_lead_as_tuned` to {glue:text}`full_lead_retuned` points. That baseline also beats JH's run at batch size 4096.
+#   JH was not rerun at 0.01.
 # - **The baseline's search is local.** At 4096 it tried rates from 0.01 to 0.046.
 #   The lowest of the paper's range, 0.001, memorises too: one run ends at {glue:text}`full_slow_validation`% on validation, against the chosen rate's
 #   {glue:text}`full_chosen_validation`%. We have not tried the highest, 0.1, or any below the range.
@@ -255,14 +256,14 @@ display(*claims[2:])
 #
 # - On all of CIFAR-10 with 20% wrong labels, JH gains {glue:text}`full_noisy_gain` points at the last
 #   epoch, far more than on clean labels. We chose the network after seeing it gain.
-# - When both stop early it gains {glue:text}`full_noisy_early_gain`. At batch size 256, a rate tuned for early stopping
-#   halved the lead on one seed.
+# - When both stop early it gains {glue:text}`full_noisy_early_gain`. At batch size 256, retuning only the baseline's rate for
+#   early stopping halved the lead on one seed.
 # - On a quarter of CIFAR-10 JH gains {glue:text}`noisy_gain`, and {glue:text}`noisy_early_gain` when both stop early, which is
-#   about as much as on clean labels. With wider tuning, {ref}`worth-it` finds no clear gain.
+#   about as much as on clean labels. With wider tuning and both stopped early, {ref}`worth-it` finds no clear gain.
 # - Under uniform noise, accuracy on noisy labels is a rising line in the clean accuracy. Tuning needs
 #   no clean labels.
 # - A training accuracy clearly above $1-\rho$ means that wrong labels have been memorised. JH can lessen
-#   that without seeing a label. A small learning rate can too, though on all of CIFAR-10 even 0.001 memorised.
+#   that without seeing a label. A small learning rate can too, though our one run at 0.001 on all of CIFAR-10 memorised.
 # :::
 
 # %% tags=["hide-input"]
@@ -283,6 +284,7 @@ gain, early_gain, extra, early_extra = (
 )
 clear = [extra, early_extra, *helps.differences.values(), *helps.stopped_early.values()]
 assert all(each.interval[0] > 0 for each in clear)
+assert [each.interval[0] > 0 for each in helps_more.stopped_early.values()] == [False, False, True]
 growth, early_growth = (
     each["batch size 4096"] - each["batch size 256"]
     for each in (helps.differences, helps.stopped_early)

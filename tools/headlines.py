@@ -23,10 +23,11 @@ FINDINGS = """
 - **The idea bounds a pretrained network's error on CIFAR-10 by {bound}%,** under assumptions
   that we state, but a held-out set with the same labels does better
   ([certifying a network]({chapters}/certified_networks.ipynb)).
-- **JH adds {clean:.1f} points of accuracy on CIFAR-10 at batch size 4096,** more than at 256.
+- **With clean labels, JH adds {clean:.1f} points of CIFAR-10 accuracy at batch size 4096.**
   At smaller batches, or stopped early, its gain is undecided. We chose our small network after
   seeing JH gain on it ([batch size]({chapters}/batch_size.ipynb)).
-- **With a fifth of the labels wrong, JH adds {noisy:.1f} points even when both stop early**
+- **With a fifth of the labels wrong, JH adds {noisy:.1f} points on average when both stop early,**
+  and far more at the last epoch, for which we tuned
   ([label noise]({chapters}/label_noise.ipynb)). We tried no other penalty on the full data. On a
   quarter of it, with wider tuning, JH had no clear lead over early stopping
   ([is it worth it?]({chapters}/worth_it.ipynb)).
