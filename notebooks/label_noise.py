@@ -274,6 +274,7 @@ means, clean_means = (
 baselines = means.loc["baseline"]
 noise_cost = clean_means.loc["baseline"][FINAL] - baselines[FINAL]
 assert len(baselines) == 3 and (baselines["wrong_labels_fitted"] > 99.9).all()
+assert (baselines.loc[[256, 1024], "wrong_labels_fitted"] == 100).all()
 assert ((baselines[EARLY_STOPPED] - baselines[FINAL]) / noise_cost).between(0.4, 0.6).all()
 
 helps, helps_more = paper.figure_4(full, clean)[:2]
