@@ -128,9 +128,7 @@ if len(results.summary):
 display(*(claim for claim in paper.figure_3(results) if claim.run))
 
 # %% [markdown]
-# **At batch size 4096, JH helps.** It gains {glue:text}`full_gain` points at the last epoch. The paper's Table 1
-# has +2.35 at this batch size, with four times the epochs and a higher baseline.
-# When both stop early our gain is
+# **At batch size 4096, JH helps.** It gains {glue:text}`full_gain` points at the last epoch. When both stop early it gains
 # {glue:text}`full_early_gain`, which three seeds leave undecided.
 #
 # **At 256 and 1024, its gain is undecided:** {glue:text}`full_small_gain` and {glue:text}`full_middle_gain` points at the last epoch,
@@ -144,8 +142,8 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # for the baseline, and by {glue:text}`full_jh_decline` for JH. JH's mean at 4096 is near the baseline's at 1024. The baseline at 256
 # leads JH at 4096 by {glue:text}`full_shortfall`.
 #
-# These runs do not say why the large batch is worse. At 4096 the baseline fits over 99.99% of its training set, but in a sixteenth of the
-# steps, and we have not trained it for longer. Our measures of sharpness disagree: at 256, its J and H are about 1.5
+# These runs do not say why the large batch is worse, but neither sign of a lack of steps shows. At 4096 the baseline fits over 99.99% of its
+# training set, and on one seed {ref}`four times the epochs <table-one>` win back little. Our measures of sharpness disagree: at 256, its J and H are about 1.5
 # times as large, yet noise on the weights raises its loss less. Both depend on the network's scale. Scores a
 # quarter larger would raise J and H that much, and change no prediction.
 #
@@ -214,8 +212,8 @@ display(*paper.figure_3(desk))
 # JH sees only $B'=50$ images of a batch, the {term}`sub-batch`. So its cost for each step is constant, and
 # its part of the work falls as the batch grows. The price is a noisy gradient, which more probes or a
 # larger $B'$ would quieten. The paper's Table 1 tries both, at batch size 4096 for 160 epochs, and gives
-# means and standard deviations over three seeds. The `full` scale plans its first two rows with one seed,
-# keeping the learning rate and the strength that were chosen for 40 epochs. They have not been run.
+# means and standard deviations over three seeds. We ran its first two rows at `full`, with one seed and
+# with the learning rate and the strength that were chosen for 40 epochs.
 
 # %% tags=["hide-input"]
 TABLE_1 = {
@@ -233,6 +231,14 @@ header = ["test accuracy, %", "the paper's", f"ours, at `{table.scale}`"]
 Markdown(f"{markdown_table(header, rows)}\n\n{measurement_table(table)}")
 
 # %% [markdown]
+# **On this seed, JH gains about as much as in the paper:** {glue:text}`table_gain` points against its +2.35, and {glue:text}`table_early_gain` when both stop
+# early. Both of our accuracies lie 2 to 3 points below the paper's. One seed gives no interval, and this is the seed that we
+# tuned on, so the pair decides no claim.
+#
+# **Four times the epochs add little:** {glue:text}`table_baseline_longer` points for the baseline and {glue:text}`table_jh_longer` for JH, over the same seed at 40 epochs. The
+# baseline now takes as many steps as at batch size 1024, and still ends {glue:text}`table_behind` points below that seed's run there. So more steps alone did not
+# close that gap. A learning rate tuned for 160 epochs might narrow it, and JH's lead too.
+#
 # The `desk` scale tries more rows, at batch size 1024 for 40 epochs. Its larger sub-batches have one probe,
 # and every row keeps the strength that was chosen for 50 images and one probe.
 
@@ -292,6 +298,8 @@ plt.show()
 #   At 256 and 1024, and on average, it is undecided even at the last epoch.
 # - On that network the gain is {glue:text}`full_growth` points larger at batch size 4096 than at 256.
 #   But in 40 epochs, the baseline at 256 still leads JH at 4096 by {glue:text}`full_shortfall` points.
+# - In one pair of runs at Table 1's 160 epochs, JH gains {glue:text}`table_gain` points, and the paper has +2.35.
+#   With the settings held, the extra epochs add little to either method.
 # - On a quarter of CIFAR-10 the average gain is clear: {glue:text}`desk_gain` points over three
 #   batch sizes, and {glue:text}`desk_early_gain` when both runs stop early.
 # - On that quarter the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
@@ -351,7 +359,20 @@ for size, rate, margin in ((256, 0.01, 2), (4096, 0.0215, 0)):
     assert round(100 * (stronger.test_accuracy - chosen.test_accuracy), 1) == 0.6
     apart = np.subtract(plain.curves["validation_loss"], chosen.curves["validation_loss"])
     assert apart[np.argmin(plain.curves["validation_loss"])] < apart[-1] / 2
+long = shipped_results("estimator-settings", scale="full").runs.set_index("arm")
+long_baseline, long_jh = (100 * long.loc[arm, [FINAL, EARLY_STOPPED]] for arm in long.index)
+short = 100 * each_run[FINAL].xs(0, level="seed")
+table_gain, behind = long_jh - long_baseline, short["baseline", 1024] - long_baseline[FINAL]
+longer = long_baseline[FINAL] - short["baseline", 4096], long_jh[FINAL] - short["jh", 4096]
+assert list(long.index) == ["baseline", "jh-50-1"] and (long["seed"] == 0).all()
+assert abs(table_gain[FINAL] - 2.35) < 0.5 and max(np.abs(longer)) < 0.5 and behind > 2
+assert 2 < 78.84 - long_baseline[FINAL] < 3 and 2 < 81.19 - long_jh[FINAL] < 3
 glue(
+    table_gain=f"{table_gain[FINAL]:+.2f}",
+    table_early_gain=f"{table_gain[EARLY_STOPPED]:+.2f}",
+    table_baseline_longer=f"{longer[0]:.1f}",
+    table_jh_longer=f"{longer[1]:.1f}",
+    table_behind=f"{behind:.1f}",
     full_gain=gain.as_difference(),
     full_early_gain=early_gain.as_difference(),
     full_decline=decline.as_difference(),

@@ -102,8 +102,11 @@ verdicts(paper.figure_5, "weights")
 # ## Table 1: how JH is estimated
 #
 # JH is estimated on a few images of each batch, the *sub-batch*, along random directions, the *probes*.
-# Our runs use {ref}`a cheaper estimator <estimating-jh>` than the paper's. The evidence is in
-# {ref}`batch-size`.
+# Our runs use {ref}`a cheaper estimator <estimating-jh>` than the paper's. The evidence is
+# {ref}`in the chapter on batch size <table-one>`.
+#
+# At `full` we have the table's first two rows, with one seed. JH gains {glue:text}`batch_size.ipynb::table_gain:s` points, and the paper has +2.35. One seed
+# gives no interval, so the verdicts are those of `desk`.
 
 # %% tags=["hide-input"]
 verdicts(paper.table_1, "estimator-settings")
