@@ -98,7 +98,7 @@ plt.show()
 #
 # - **The network.** The paper gives its layers, but no widths and no pooling. Ours has 32, 64 and 96
 #   channels and 402,538 weights, and halves the side by strides. We picked it because a CPU can train it.
-#   In trials whose test accuracies we saw, its baseline came close to the paper's and JH gained.
+#   In trials whose test accuracies we saw, JH gained. In Table 1's setting its baseline ends {glue:text}`table_below` points below the paper's.
 #   {ref}`A wider network <full-size>`, which we tried first, showed no gain in one pair of runs.
 # - **The {term}`tuning`.** A search starts near those trials and steps by a factor of about 2.2, until
 #   neither neighbour does better on validation or the paper's range ends. It finds the baseline's learning rate
@@ -142,7 +142,7 @@ display(*(claim for claim in paper.figure_3(results) if claim.run))
 # for the baseline, and by {glue:text}`full_jh_decline` for JH. JH's mean at 4096 is near the baseline's at 1024. The baseline at 256
 # leads JH at 4096 by {glue:text}`full_shortfall`.
 #
-# These runs do not say why the large batch is worse, but neither sign of a lack of steps shows. At 4096 the baseline fits over 99.99% of its
+# These runs do not say why the large batch is worse, but the baseline shows neither sign of a lack of steps. At 4096 it fits over 99.99% of its
 # training set, and on one seed {ref}`four times the epochs <table-one>` win back little. Our measures of sharpness disagree: at 256, its J and H are about 1.5
 # times as large, yet noise on the weights raises its loss less. Both depend on the network's scale. Scores a
 # quarter larger would raise J and H that much, and change no prediction.
@@ -232,12 +232,13 @@ Markdown(f"{markdown_table(header, rows)}\n\n{measurement_table(table)}")
 
 # %% [markdown]
 # **On this seed, JH gains about as much as in the paper:** {glue:text}`table_gain` points against its +2.35, and {glue:text}`table_early_gain` when both stop
-# early. Both of our accuracies lie 2 to 3 points below the paper's. One seed gives no interval, and this is the seed that we
+# early. Both of our accuracies lie 2 to 3 points below the paper's, and our JH only draws level with the paper's baseline. A weaker baseline may leave
+# more to gain, and we chose this network after seeing JH gain on it. One seed gives no interval, and this is the seed that we
 # tuned on, so the pair decides no claim.
 #
-# **Four times the epochs add little:** {glue:text}`table_baseline_longer` points for the baseline and {glue:text}`table_jh_longer` for JH, over the same seed at 40 epochs. The
-# baseline now takes as many steps as at batch size 1024, and still ends {glue:text}`table_behind` points below that seed's run there. So more steps alone did not
-# close that gap. A learning rate tuned for 160 epochs might narrow it, and JH's lead too.
+# **Four times the epochs add under a point** to this seed, for either method, at the last epoch or stopped early. The
+# baseline now takes as many steps as at batch size 1024, and still ends {glue:text}`table_behind` points below this seed's run there. So more steps alone did not
+# close that gap. Tuning for 160 epochs might narrow it, and could move JH's lead either way.
 #
 # The `desk` scale tries more rows, at batch size 1024 for 40 epochs. Its larger sub-batches have one probe,
 # and every row keeps the strength that was chosen for 50 images and one probe.
@@ -298,8 +299,8 @@ plt.show()
 #   At 256 and 1024, and on average, it is undecided even at the last epoch.
 # - On that network the gain is {glue:text}`full_growth` points larger at batch size 4096 than at 256.
 #   But in 40 epochs, the baseline at 256 still leads JH at 4096 by {glue:text}`full_shortfall` points.
-# - In one pair of runs at Table 1's 160 epochs, JH gains {glue:text}`table_gain` points, and the paper has +2.35.
-#   With the settings held, the extra epochs add little to either method.
+# - In one pair of runs at Table 1's 160 epochs, JH gains {glue:text}`table_gain` points against the paper's +2.35, from a
+#   baseline {glue:text}`table_below` points lower. With the settings held, the extra epochs add under a point to either method.
 # - On a quarter of CIFAR-10 the average gain is clear: {glue:text}`desk_gain` points over three
 #   batch sizes, and {glue:text}`desk_early_gain` when both runs stop early.
 # - On that quarter the gain grows with the batch size, by {glue:text}`desk_growth` points from the smallest to the largest.
@@ -359,20 +360,22 @@ for size, rate, margin in ((256, 0.01, 2), (4096, 0.0215, 0)):
     assert round(100 * (stronger.test_accuracy - chosen.test_accuracy), 1) == 0.6
     apart = np.subtract(plain.curves["validation_loss"], chosen.curves["validation_loss"])
     assert apart[np.argmin(plain.curves["validation_loss"])] < apart[-1] / 2
-long = shipped_results("estimator-settings", scale="full").runs.set_index("arm")
-long_baseline, long_jh = (100 * long.loc[arm, [FINAL, EARLY_STOPPED]] for arm in long.index)
-short = 100 * each_run[FINAL].xs(0, level="seed")
-table_gain, behind = long_jh - long_baseline, short["baseline", 1024] - long_baseline[FINAL]
-longer = long_baseline[FINAL] - short["baseline", 4096], long_jh[FINAL] - short["jh", 4096]
-assert list(long.index) == ["baseline", "jh-50-1"] and (long["seed"] == 0).all()
-assert abs(table_gain[FINAL] - 2.35) < 0.5 and max(np.abs(longer)) < 0.5 and behind > 2
-assert 2 < 78.84 - long_baseline[FINAL] < 3 and 2 < 81.19 - long_jh[FINAL] < 3
+long = shipped_results("estimator-settings", scale="full").runs.set_index(["arm", "seed"])
+long_baseline, long_jh = (
+    100 * long.loc[(arm, 0), [FINAL, EARLY_STOPPED]] for arm in ("baseline", "jh-50-1")
+)
+short = 100 * full.runs.query("seed == 0").set_index(["arm", "batch_size"])[[FINAL, EARLY_STOPPED]]
+for arm, longer in (("baseline", long_baseline), ("jh", long_jh)):
+    assert (longer - short.loc[arm, 4096]).between(0, 1).all()
+table_gain, behind = long_jh - long_baseline, short.loc["baseline", 1024] - long_baseline
+assert len(long) == 2 and abs(table_gain[FINAL] - 2.35) < 0.5 and behind[FINAL] > 2
+below = 78.84 - long_baseline[FINAL]
+assert 2 < below < 3 and 2 < 81.19 - long_jh[FINAL] < 3 and abs(long_jh[FINAL] - 78.84) < 0.2
 glue(
     table_gain=f"{table_gain[FINAL]:+.2f}",
     table_early_gain=f"{table_gain[EARLY_STOPPED]:+.2f}",
-    table_baseline_longer=f"{longer[0]:.1f}",
-    table_jh_longer=f"{longer[1]:.1f}",
-    table_behind=f"{behind:.1f}",
+    table_below=f"{below:.1f}",
+    table_behind=f"{behind[FINAL]:.1f}",
     full_gain=gain.as_difference(),
     full_early_gain=early_gain.as_difference(),
     full_decline=decline.as_difference(),

@@ -105,8 +105,9 @@ verdicts(paper.figure_5, "weights")
 # Our runs use {ref}`a cheaper estimator <estimating-jh>` than the paper's. The evidence is
 # {ref}`in the chapter on batch size <table-one>`.
 #
-# At `full` we have the table's first two rows, with one seed. JH gains {glue:text}`batch_size.ipynb::table_gain:s` points, and the paper has +2.35. One seed
-# gives no interval, so the verdicts are those of `desk`.
+# At `full` we have the table's first two rows, at batch size 4096 for 160 epochs, with one seed and the settings tuned for 40.
+# JH gains {glue:text}`batch_size.ipynb::table_gain:s` points against the paper's +2.35, from a baseline {glue:text}`batch_size.ipynb::table_below:s` points lower. One seed
+# gives no interval, so the verdicts are those of `desk`, at batch size 1024 for 40 epochs.
 
 # %% tags=["hide-input"]
 verdicts(paper.table_1, "estimator-settings")

@@ -63,7 +63,7 @@ def verdict_table(claims: Mapping[str, Sequence[Claim]]) -> str:
     best = next(iter(claims))
     if best in leaders or len(claims) == 1:
         return table
-    return f"**The `{best}` scale has too few runs to judge these claims.**\n\n{table}"
+    return f"**None of these claims is judged at the `{best}` scale.**\n\n{table}"
 
 
 def _is_whole(claim: Claim) -> bool:
