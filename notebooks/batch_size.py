@@ -360,22 +360,23 @@ for size, rate, margin in ((256, 0.01, 2), (4096, 0.0215, 0)):
     assert round(100 * (stronger.test_accuracy - chosen.test_accuracy), 1) == 0.6
     apart = np.subtract(plain.curves["validation_loss"], chosen.curves["validation_loss"])
     assert apart[np.argmin(plain.curves["validation_loss"])] < apart[-1] / 2
-long = shipped_results("estimator-settings", scale="full").runs.set_index(["arm", "seed"])
-long_baseline, long_jh = (
-    100 * long.loc[(arm, 0), [FINAL, EARLY_STOPPED]] for arm in ("baseline", "jh-50-1")
-)
-short = 100 * full.runs.query("seed == 0").set_index(["arm", "batch_size"])[[FINAL, EARLY_STOPPED]]
-for arm, longer in (("baseline", long_baseline), ("jh", long_jh)):
-    assert (longer - short.loc[arm, 4096]).between(0, 1).all()
-table_gain, behind = long_jh - long_baseline, short.loc["baseline", 1024] - long_baseline
-assert len(long) == 2 and abs(table_gain[FINAL] - 2.35) < 0.5 and behind[FINAL] > 2
-below = 78.84 - long_baseline[FINAL]
-assert 2 < below < 3 and 2 < 81.19 - long_jh[FINAL] < 3 and abs(long_jh[FINAL] - 78.84) < 0.2
+long = shipped_results("estimator-settings", scale="full")
+assert long.runs["seed"].tolist() == [0, 0]
+for column in (FINAL, EARLY_STOPPED):
+    for arm, short_arm in (("baseline", "baseline"), ("jh-50-1", "jh")):
+        short = at_4096(short_arm, column=column).values[0]
+        assert 0 <= measured(long, arm, column=column).mean - short <= 1
+long_baseline, long_jh = (measured(long, arm).mean for arm in ("baseline", "jh-50-1"))
+(table_early_gain,) = gains(long, "jh-50-1", column=EARLY_STOPPED).values()
+table_gain, below = long_jh - long_baseline, 78.84 - long_baseline
+behind = measured(full, "baseline", batch_size=1024).values[0] - long_baseline
+assert abs(table_gain - 2.35) < 0.5 and behind > 2
+assert 2 < below < 3 and 2 < 81.19 - long_jh < 3 and abs(long_jh - 78.84) < 0.2
 glue(
-    table_gain=f"{table_gain[FINAL]:+.2f}",
-    table_early_gain=f"{table_gain[EARLY_STOPPED]:+.2f}",
+    table_gain=f"{table_gain:+.2f}",
+    table_early_gain=f"{table_early_gain.mean:+.2f}",
     table_below=f"{below:.1f}",
-    table_behind=f"{behind[FINAL]:.1f}",
+    table_behind=f"{behind:.1f}",
     full_gain=gain.as_difference(),
     full_early_gain=early_gain.as_difference(),
     full_decline=decline.as_difference(),

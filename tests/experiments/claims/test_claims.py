@@ -134,7 +134,8 @@ def test_the_verdicts_lead_with_the_best_scale_whose_comparisons_are_complete():
             full_results(harmful),
         )
     )
-    assert ["None of these" in table for table in (none, some, whole)] == [True, True, False]
+    banner = "None of these claims is judged at the `full` scale."
+    assert [banner in table for table in (none, some, whole)] == [True, True, False]
     assert "| **Reproduced** at `desk`: +3.1" in none and "At `full`" not in none
     assert "| **Reproduced** at `desk`: +3.1" in some
     assert "At `full`, with only 1 of 3 comparisons in: −2.1" in some
